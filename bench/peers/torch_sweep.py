@@ -1,0 +1,194 @@
+"""The cases of sweep.txt in PyTorch. contestants/sweep/ops.go has the same names."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import protocol
+from protocol import Task
+from torch_train import Attention
+
+DTYPES = {"f32": torch.float32, "f64": torch.float64}
+
+
+def noise(seed: int, size: int) -> Tensor:
+    i, modulus = torch.arange(size), 1000003
+    mixed = i * i * 7919 + i * 104729 + seed * 314159 + 271828
+    return (mixed % modulus).double() / modulus
+
+
+@cache  # keeps the making of indices out of the timed step
+def indices(size: int, limit: int) -> Tensor:
+    return (noise(9, size) * limit).long()
+
+
+# An op takes the operands, then the integers.
+OPS: dict[str, Callable[..., Tensor]] = {
+    "Neg": torch.neg,
+    "Abs": torch.abs,
+    "Square": torch.square,
+    "Sqrt": torch.sqrt,
+    "Exp": torch.exp,
+    "Expm1": torch.expm1,
+    "Log": torch.log,
+    "Log1p": torch.log1p,
+    "Sin": torch.sin,
+    "Cos": torch.cos,
+    "Tanh": torch.tanh,
+    "Sigmoid": torch.sigmoid,
+    "Softplus": F.softplus,
+    "ReLU": torch.relu,
+    "Erf": torch.erf,
+    "AddConst": lambda x: x + 1.5,
+    "Scale": lambda x: x * 1.5,
+    "PowConst": torch.pow,
+    "Cast": lambda x: x.double() if x.dtype == torch.float32 else x.float(),
+    "Add": torch.add,
+    "Sub": torch.sub,
+    "Mul": torch.mul,
+    "Div": torch.div,
+    "Pow": torch.pow,
+    "Maximum": torch.maximum,
+    "Minimum": torch.minimum,
+    "Greater": torch.gt,
+    "Where": lambda x, y: torch.where(x > y, x, y),
+    "MatMul": torch.matmul,
+    "Sum": lambda x, *axes: x.sum(axes),
+    "Mean": lambda x, *axes: x.mean(axes),
+    "Max": lambda x, *axes: x.amax(axes),
+    "Min": lambda x, *axes: x.amin(axes),
+    "Prod": torch.prod,
+    "LogSumExp": torch.logsumexp,
+    "Norm": lambda x, *axes: torch.linalg.vector_norm(x, dim=axes or None),
+    "Softmax": torch.softmax,
+    "LogSoftmax": torch.log_softmax,
+    "CumSum": torch.cumsum,
+    "Reshape": lambda x: x.reshape(-1),
+    "Transpose": torch.transpose,
+    "Unsqueeze": torch.unsqueeze,
+    "Slice": lambda x, axis, start, end: x.narrow(axis, start, end - start),
+    "Take": lambda x, axis, n: x.index_select(axis, indices(n, x.shape[axis])),
+    "Concat": lambda x, y, axis: torch.cat((x, y), axis),
+    "MSE": F.mse_loss,
+    "CrossEntropy": lambda x: F.cross_entropy(x, indices(*x.shape)),
+}
+
+
+class Lookup(nn.Embedding):
+    """Looks up fixed tokens, whatever the input."""
+
+    def __init__(self, shape: torch.Size, tokens: int) -> None:
+        super().__init__(shape[0], shape[1])
+        self.ids = indices(tokens, shape[0])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(self.ids)
+
+
+class Outputs(nn.Module):
+    """Drops a recurrent layer's final state."""
+
+    def __init__(self, layer: nn.RNNBase) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.layer(x)[0]
+        return outputs
+
+
+def conv(kind: Callable[..., nn.Module], shape: torch.Size, *n: int) -> nn.Module:
+    return kind(shape[1], *n[:4], dilation=n[4], groups=n[5])
+
+
+# A layer is made from its input's shape, then the integers.
+LAYERS: dict[str, Callable[..., nn.Module]] = {
+    "Dense": lambda s, outputs: nn.Linear(s[-1], outputs),
+    "GELU": lambda _: nn.GELU(),
+    "GELUTanh": lambda _: nn.GELU("tanh"),
+    "Dropout": lambda _: nn.Dropout(0.1),
+    "LayerNorm": lambda s: nn.LayerNorm(s[-1]),
+    "RMSNorm": lambda s: nn.RMSNorm(s[-1]),
+    "BatchNorm": lambda s: (nn.BatchNorm2d if len(s) == 4 else nn.BatchNorm1d)(s[1]),
+    "Embedding": Lookup,
+    "Conv1D": partial(conv, nn.Conv1d),
+    "Conv2D": partial(conv, nn.Conv2d),
+    "ConvTranspose2D": partial(conv, nn.ConvTranspose2d),
+    "MaxPool2D": lambda _, size: nn.MaxPool2d(size),
+    "AvgPool2D": lambda _, size: nn.AvgPool2d(size),
+    "LSTM": lambda s, hidden: Outputs(nn.LSTM(s[-1], hidden, batch_first=True)),
+    "GRU": lambda s, hidden: Outputs(nn.GRU(s[-1], hidden, batch_first=True)),
+    "Attention": lambda s, heads: Attention(s[-1], heads, causal=False),
+    "CausalAttention": lambda s, heads: Attention(s[-1], heads, causal=True),
+}
+
+
+def operand(seed: int, text: str, dtype: torch.dtype) -> Tensor:
+    """Return an operand as it is stored: one marked T has its last two axes swapped."""
+    shape = [int(size) for size in text.rstrip("T+").split("x")]
+    if "T" in text:
+        shape[-2:] = shape[-1], shape[-2]
+    values = noise(seed, math.prod(shape)).reshape(shape)
+    return (values + 0.5 if "+" in text else 2 * values - 1).to(dtype)
+
+
+def channels_last(tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.dim() == 4:
+            tensor.data = tensor.data.to(memory_format=torch.channels_last)
+
+
+def build(words: list[str]) -> Task[Tensor]:
+    name, dtype, direction = words[0], DTYPES[words[1]], words[2]
+    texts, integers = words[3].split(","), [int(word) for word in words[4:]]
+    stored = [operand(i, t, dtype).requires_grad_() for i, t in enumerate(texts)]
+    transposed = [i for i, text in enumerate(texts) if "T" in text]
+    leaves, is_layer = list(stored), name in LAYERS
+    op: Callable[..., Tensor]
+    if is_layer:
+        layer = LAYERS[name](stored[0].shape, *integers).to(dtype)
+        leaves += layer.train(direction != "forward").parameters()
+        channels_last(leaves)
+        op, integers = layer, []
+    else:
+        op = OPS[name]
+
+    def forward() -> Tensor:
+        operands = list(stored) if transposed else stored
+        for i in transposed:
+            operands[i] = stored[i].mT
+        return op(*operands, *integers)
+
+    torch.set_grad_enabled(direction != "forward")
+    output = forward()
+    weights = operand(7, str(output.numel()), output.dtype).reshape(output.shape)
+    channels_last([weights] if is_layer else [])
+
+    def gradients(y: Tensor) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(y, leaves, allow_unused=True)
+
+    def backward() -> Tensor:
+        return gradients((forward() * weights).sum())[0]
+
+    def second() -> Tensor:
+        loss = (forward() * weights).sum()
+        (first,) = torch.autograd.grad(loss, stored[0], create_graph=True)
+        return gradients(first.square().sum())[len(stored) - 1]
+
+    return Task(
+        sum(leaf.numel() for leaf in leaves),
+        {"forward": forward, "backward": backward, "second": second}[direction],
+        # A layer's weights are its library's own, so only its output's size can be compared.
+        lambda result: (
+            output.numel() if is_layer else result.double().abs().sum().item()
+        ),
+    )
+
+
+if __name__ == "__main__":
+    torch.set_flush_denormal(True)
+    protocol.serve(build)
