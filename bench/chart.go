@@ -27,7 +27,7 @@ func writeChart(path string, contestants []contestant, names []string, cases []r
 	plotter.DefaultFont = plot.DefaultFont
 	p := plot.New()
 	p.Title.Text = "Speed relative to the fastest peer (higher is better)"
-	p.Legend.Top = true
+	p.Legend.Top, p.Legend.Padding = true, 5
 	grid := plotter.NewGrid()
 	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 0xe4}
 	p.Add(grid)

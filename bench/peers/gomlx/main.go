@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"github.com/backtape/backtape/bench/internal/protocol"
+	"github.com/gomlx/compute"
 	"github.com/gomlx/compute/dtypes"
 	"github.com/gomlx/compute/gobackend"
 	"github.com/gomlx/compute/shapes"
@@ -30,12 +31,16 @@ type network func(s *model.Scope, x *graph.Node) *graph.Node
 
 func mlp(between, last activation.Type, sizes ...int) network {
 	return func(s *model.Scope, x *graph.Node) *graph.Node {
+		layout := compute.DenseLayoutOutputsInput // quicker for a single row
+		if s.Store().IsTraining(x.Graph()) {
+			layout = compute.DenseLayoutInputOutputs
+		}
 		for i, size := range sizes {
 			kind := between
 			if i == len(sizes)-1 {
 				kind = last
 			}
-			x = layers.NewDense(s.In("dense%d", i), x, size).WithBias(true).WithActivation(kind).Done()
+			x = layers.NewDense(s.In("dense%d", i), x, size).WithBias(true).WithLayout(layout).WithActivation(kind).Done()
 		}
 		return x
 	}
@@ -117,7 +122,11 @@ func newWorkload(name string, n int) workload {
 
 func build(words []string) protocol.Task {
 	w := newWorkload(words[0], protocol.Ints(words[1:])[0])
-	backend, err := gobackend.New(fmt.Sprint("parallelism=", parallelism()))
+	config := fmt.Sprint("parallelism=", parallelism())
+	if w.optimizer == nil {
+		config += ",ops_sequential" // a chain of layers has no ops to overlap
+	}
+	backend, err := gobackend.New(config)
 	if err != nil {
 		panic(err)
 	}
