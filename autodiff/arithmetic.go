@@ -1,0 +1,102 @@
+package autodiff
+
+import ew "github.com/backtape/backtape/internal/elementwise"
+
+// Scalar arithmetic states its partial derivatives here, so that it compiles to one call.
+
+// Add returns x + y.
+func (x Scalar) Add(y Scalar) Scalar { return x.record(y, ew.Add, x.value+y.value, 1, 1) }
+
+// Add returns x + y.
+func (x Tensor) Add(y Tensor) Tensor { return apply(ew.Add, x, y) }
+
+// Sub returns x − y.
+func (x Scalar) Sub(y Scalar) Scalar { return x.record(y, ew.Sub, x.value-y.value, 1, -1) }
+
+// Sub returns x − y.
+func (x Tensor) Sub(y Tensor) Tensor { return apply(ew.Sub, x, y) }
+
+// Mul returns x·y.
+func (x Scalar) Mul(y Scalar) Scalar { return x.record(y, ew.Mul, x.value*y.value, y.value, x.value) }
+
+// Mul returns x·y.
+func (x Tensor) Mul(y Tensor) Tensor { return apply(ew.Mul, x, y) }
+
+// Div returns x/y.
+func (x Scalar) Div(y Scalar) Scalar {
+	return x.record(y, ew.Div, x.value/y.value, 1/y.value, -x.value/y.value/y.value)
+}
+
+// Div returns x/y.
+func (x Tensor) Div(y Tensor) Tensor { return apply(ew.Div, x, y) }
+
+// Neg returns −x.
+func (x Scalar) Neg() Scalar { return x.record(Scalar{r: x.r}, ew.Neg, -x.value, -1, 0) }
+
+// Neg returns −x.
+func (x Tensor) Neg() Tensor { return apply(ew.Neg, x) }
+
+// Square returns x².
+func (x Scalar) Square() Scalar {
+	return x.record(Scalar{r: x.r}, ew.Square, x.value*x.value, 2*x.value, 0)
+}
+
+// Square returns x².
+func (x Tensor) Square() Tensor { return apply(ew.Square, x) }
+
+// AddConst returns x + c.
+func (x Scalar) AddConst(c float64) Scalar { return x.record(Scalar{r: x.r}, ew.Add, x.value+c, 1, c) }
+
+// AddConst returns x + c.
+func (x Tensor) AddConst(c float64) Tensor { return x.withConstant(ew.Add, c) }
+
+// Scale returns c·x.
+func (x Scalar) Scale(c float64) Scalar { return x.record(Scalar{r: x.r}, ew.Mul, x.value*c, c, c) }
+
+// Scale returns c·x.
+func (x Tensor) Scale(c float64) Tensor { return x.withConstant(ew.Mul, c) }
+
+// PowConst returns x to the power p.
+func (x Scalar) PowConst(p float64) Scalar {
+	if p == 2 {
+		return x.Square()
+	}
+	return x.withConstant(ew.Pow, p)
+}
+
+// PowConst returns x to the power p.
+func (x Tensor) PowConst(p float64) Tensor {
+	switch p { // the common powers have vector kernels
+	case 1:
+		return x.Scale(1)
+	case 2:
+		return x.Square()
+	case 3:
+		return x.Square().Mul(x)
+	case -1:
+		return x.number("PowConst", 1).Div(x)
+	}
+	return x.withConstant(ew.Pow, p)
+}
+
+// Greater returns a constant that is 1 where x > y, and 0 elsewhere.
+func (x Tensor) Greater(y Tensor) Tensor { return apply(ew.Less, y, x) }
+
+// GreaterEqual returns a constant that is 1 where x ≥ y, and 0 elsewhere.
+func (x Tensor) GreaterEqual(y Tensor) Tensor { return apply(ew.LessEqual, y, x) }
+
+// Less returns a constant that is 1 where x < y, and 0 elsewhere.
+func (x Tensor) Less(y Tensor) Tensor { return apply(ew.Less, x, y) }
+
+// LessEqual returns a constant that is 1 where x ≤ y, and 0 elsewhere.
+func (x Tensor) LessEqual(y Tensor) Tensor { return apply(ew.LessEqual, x, y) }
+
+// Equal returns a constant that is 1 where x = y, and 0 elsewhere.
+func (x Tensor) Equal(y Tensor) Tensor { return apply(ew.Equal, x, y) }
+
+// NotEqual returns a constant that is 1 where x ≠ y, and 0 elsewhere.
+func (x Tensor) NotEqual(y Tensor) Tensor { return apply(ew.NotEqual, x, y) }
+
+// Where returns a where cond is not 0, and b elsewhere. The branch that is not
+// selected gets a zero gradient, which stays zero through elementwise ops.
+func Where(cond, a, b Tensor) Tensor { return apply(ew.Where, cond, a, b) }

@@ -1,0 +1,28 @@
+// Package autodiff is reverse-mode automatic differentiation. Operations on a
+// [Scalar] or a [Tensor] are recorded on a [Tape], and Backward sweeps the tape
+// to find the gradient of one result with respect to every input.
+//
+//	t := autodiff.NewTape()
+//	x, y := t.Scalar(2), t.Scalar(3)
+//	z := x.Mul(y).Add(x.Sin())
+//	z.Backward()
+//	fmt.Println(z.Value(), x.Grad(), y.Grad())
+//
+// An [Array] holds values outside any tape, and a [Param] holds values that an
+// optimizer updates. [Differentiate] records the gradient itself, so that it can
+// be differentiated again.
+//
+// Broadcasting, batched products and negative axes follow NumPy.
+//
+// # Misuse
+//
+// Wrong shapes, mixed element types, and nodes that are zero values, come from
+// another tape or predate Reset all panic with an [*Error]. [Try] turns such a
+// panic into an error, and the tape stays usable.
+//
+// # Goroutines
+//
+// One tape serves one goroutine. Any number of tapes may read the same Params at
+// once; whatever writes a Param needs it to itself. Large operations use several
+// threads, and give the same bits however many there are.
+package autodiff

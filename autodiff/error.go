@@ -1,0 +1,106 @@
+package autodiff
+
+import (
+	"fmt"
+
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// Error is the value of every panic that misuse causes.
+type Error struct {
+	Op      string // the operation that was refused
+	Message string
+}
+
+func (e *Error) Error() string { return "autodiff: " + e.Op + ": " + e.Message }
+
+// Try runs f and returns the *Error that it panics with, if any. Other panics pass through.
+func Try(f func()) (err error) {
+	defer func() {
+		switch failure := recover().(type) {
+		case nil:
+		case *Error:
+			err = failure
+		default:
+			panic(failure)
+		}
+	}()
+	f()
+	return nil
+}
+
+func errorf(op, format string, args ...any) *Error { return &Error{op, fmt.Sprintf(format, args...)} }
+
+// blame, when deferred, puts an op's name on the backend's complaints.
+func blame(op string) {
+	switch failure := recover().(type) {
+	case nil:
+	case backend.Error:
+		panic(&Error{op, string(failure)})
+	default:
+		panic(failure)
+	}
+}
+
+func shapeOf(op string, dims ...int) backend.Shape {
+	shape, err := backend.CheckShape(dims...)
+	if err != nil {
+		panic(&Error{op, err.Error()})
+	}
+	return shape
+}
+
+// axisOf resolves a possibly negative axis.
+func axisOf(op string, shape *backend.Shape, axis int) int {
+	if axis < -shape.Rank() || axis >= shape.Rank() {
+		panic(errorf(op, "shape %v has no axis %d", *shape, axis))
+	}
+	if axis < 0 {
+		return axis + shape.Rank()
+	}
+	return axis
+}
+
+// axesOf resolves a list of axes; none means all.
+func axesOf(op string, shape *backend.Shape, list []int) (axes backend.Axes) {
+	if len(list) == 0 {
+		return 1<<shape.Rank() - 1
+	}
+	for _, axis := range list {
+		if axis = axisOf(op, shape, axis); axes.Has(axis) {
+			panic(errorf(op, "axis %d of shape %v is listed twice", axis, *shape))
+		}
+		axes |= 1 << axis
+	}
+	return axes
+}
+
+// indexOf resolves a possibly negative index along an axis.
+func indexOf(op string, shape *backend.Shape, axis, index int) int {
+	n := shape.Dim(axis)
+	if index < -n || index >= n {
+		panic(errorf(op, "index %d is outside axis %d of shape %v", index, axis, *shape))
+	}
+	if index < 0 {
+		return index + n
+	}
+	return index
+}
+
+func appendIndices(resolved []int, op string, shape *backend.Shape, axis int, indices []int) []int {
+	for _, index := range indices {
+		resolved = append(resolved, indexOf(op, shape, axis, index))
+	}
+	return resolved
+}
+
+// positionOf returns the row-major position of the element with one index for each axis.
+func positionOf(op string, shape *backend.Shape, index []int) (position int) {
+	if len(index) != shape.Rank() {
+		panic(errorf(op, "%d indices for shape %v", len(index), *shape))
+	}
+	for axis, i := range index {
+		position = position*shape.Dim(axis) + indexOf(op, shape, axis, i)
+	}
+	return position
+}

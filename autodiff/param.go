@@ -1,0 +1,166 @@
+package autodiff
+
+import (
+	"slices"
+
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// Param is values that an optimizer updates. A tape reads it without copying.
+type Param struct {
+	// Frozen makes tapes treat the Param as a constant, and optimizers skip it.
+	Frozen bool
+
+	value     backend.View
+	version   uint64 // counts writes from 1, so that a tape can tell when it is out of date
+	statistic bool
+}
+
+func paramOf(value backend.View, from *backend.View) *Param {
+	p := &Param{value: value}
+	p.write(from)
+	return p
+}
+
+// NewParam returns a Param with a copy of a's values.
+func NewParam(a *Array) *Param {
+	v := a.view("NewParam")
+	return paramOf(backend.Allocate(v.DType, v.Shape), v)
+}
+
+// NewWeights is NewParam for a matrix W that is used as x·Wᵀ. It behaves the
+// same, but is stored in the order that makes that product fastest.
+func NewWeights(a *Array) *Param {
+	v := a.view("NewWeights")
+	if v.Rank() != 2 {
+		panic(errorf("NewWeights", "shape %v is not a matrix", v.Shape))
+	}
+	return paramOf(backend.AllocateByColumn(v.DType, v.Shape), v)
+}
+
+// NewStatistic returns a Param that has no gradient and changes through
+// [Tape.Stage] instead, such as a running mean.
+func NewStatistic(a *Array) *Param {
+	p := NewParam(a)
+	p.statistic = true
+	return p
+}
+
+func (p *Param) view(op string) *backend.View {
+	if p == nil || p.version == 0 {
+		panic(errorf(op, "the Param is nil or a zero value; make one with NewParam"))
+	}
+	return &p.value
+}
+
+func (p *Param) write(from *backend.View) {
+	backend.With(func(e *backend.Engine) { e.Copy(&p.value, from) })
+	p.version++
+}
+
+// IsStatistic reports whether p came from NewStatistic.
+func (p *Param) IsStatistic() bool { return p.statistic }
+
+func (p *Param) trainable() bool { return !p.Frozen && !p.statistic }
+
+// Shape returns the length of each axis.
+func (p *Param) Shape() []int { return slices.Clone(p.view("Shape").Dims()) }
+
+// Size returns the number of elements.
+func (p *Param) Size() int { return p.view("Size").Size() }
+
+// DType returns the element type.
+func (p *Param) DType() DType { return DType(p.view("DType").DType) }
+
+// Array returns a copy of the values.
+func (p *Param) Array() (a *Array) {
+	v := p.view("Array")
+	backend.With(func(e *backend.Engine) { a = copyOf(e, v, v.DType) })
+	return a
+}
+
+// Set copies a's values into p. It panics if the shapes or the types differ.
+func (p *Param) Set(a *Array) {
+	own, from := p.view("Set"), a.view("Set")
+	if own.Shape != from.Shape || own.DType != from.DType {
+		panic(errorf("Set", "the Param is %v%v and the Array is %v%v", p.DType(), own.Shape, a.DType(), from.Shape))
+	}
+	p.write(from)
+}
+
+// Clone returns an independent Param that is like p in every way.
+func (p *Param) Clone() *Param {
+	clone := paramOf(backend.AllocateLike(p.view("Clone")), &p.value)
+	clone.Frozen, clone.statistic = p.Frozen, p.statistic
+	return clone
+}
+
+// ZerosLike returns a Param of zeros that is stored as p is, for an optimizer's state.
+func (p *Param) ZerosLike() *Param {
+	return &Param{value: backend.AllocateLike(p.view("ZerosLike")), version: 1}
+}
+
+// String shows the type, the shape and the values.
+func (p *Param) String() string {
+	if p == nil || p.version == 0 {
+		return "Param(zero value)"
+	}
+	return describe(&p.value)
+}
+
+// paramUse is what a tape knows of one Param.
+type paramUse struct {
+	param *Param
+	// live and frozen are its current nodes; swept is what live was at the last Backward.
+	live, frozen, swept *node
+	substitute          *node
+}
+
+func (t *Tape) use(p *Param) *paramUse {
+	i, known := t.paramIndex[p]
+	if !known {
+		if t.paramIndex == nil {
+			t.paramIndex = map[*Param]int{}
+		}
+		i, t.params = len(t.params), append(t.params, paramUse{param: p})
+		t.paramIndex[p] = i
+	}
+	return &t.params[i]
+}
+
+// Param returns p as a node, without copying it: the same node until p changes,
+// and then a fresh one. The node and its views always show p's present values;
+// Detach takes a copy.
+func (t *Tape) Param(p *Param) Tensor {
+	v := p.view("Param")
+	if t.unrecorded { // the node will not outlive the derivative rule that asks for it
+		return t.lend(v, false).tensor()
+	}
+	u := t.use(p)
+	if u.substitute == nil && t.parent != nil {
+		outer := t.parent.Param(p).n
+		u.substitute = t.lend(&outer.value, outer.tracked)
+	}
+	if u.substitute != nil {
+		return u.substitute.tensor()
+	}
+	current := &u.live
+	if !p.trainable() {
+		current = &u.frozen
+	}
+	if *current == nil || (*current).version != p.version {
+		n := t.lend(v, p.trainable())
+		n.param, n.version, n.grad.MayFactor, *current = p, p.version, true, n
+	}
+	return (*current).tensor()
+}
+
+// Substitute makes t.Param(p) return x until Reset. It turns a model into a
+// function of its weights, without touching them.
+func (t *Tape) Substitute(p *Param, x Tensor) {
+	n, v := t.own("Substitute", x), p.view("Substitute")
+	if n.value.Shape != v.Shape || n.value.DType != t.promoted(v.DType) {
+		panic(errorf("Substitute", "the Param is %v%v and the Tensor is %v%v", p.DType(), v.Shape, x.DType(), n.value.Shape))
+	}
+	t.use(p).substitute = n
+}

@@ -1,0 +1,253 @@
+package autodiff
+
+import (
+	"math/bits"
+
+	"github.com/backtape/backtape/internal/backend"
+	"github.com/backtape/backtape/internal/elementwise"
+)
+
+// scalarNode is one scalar op, in 32 bytes. With the partial derivatives stored,
+// the sweep does the same thing for nearly every node.
+type scalarNode struct {
+	links  uint64 // the op and the ids of two operands
+	da, db float64
+	value  float64
+}
+
+// An operand's id is 0 if there is none. For a function of two operands, db is
+// then the second operand itself, a constant.
+const (
+	idBits = 28
+	idMask = 1<<idBits - 1
+)
+
+func linksOf(op scalarOp, a, b uint32) uint64 {
+	return uint64(op)<<(2*idBits) | uint64(b)<<idBits | uint64(a)
+}
+
+func (n *scalarNode) op() scalarOp { return scalarOp(n.links >> (2 * idBits)) }
+func (n *scalarNode) a() uint32    { return uint32(n.links) & idMask }
+func (n *scalarNode) b() uint32    { return uint32(n.links>>idBits) & idMask }
+
+// scalarOp is an elementwise function, or one of the kinds below.
+type scalarOp = elementwise.Func
+
+const (
+	scalarInput scalarOp = elementwise.Count + iota
+	scalarConstant
+	scalarElement // of tensor node a, at position db
+	// The rest have b terms, from term a on.
+	scalarSum
+	scalarDot // the terms are pairs
+	scalarDotConst
+	scalarCustom // db indexes the tape's customOps
+)
+
+// recording is what a Scalar points to. Reset starts another, so that one
+// comparison catches both stale and foreign handles.
+type recording struct {
+	// room is the chunk that takes the next node. It is empty whenever the slow way must be taken.
+	room  []scalarNode
+	used  int
+	first uint32 // the id of room[0]
+	stale bool
+	tape  *Tape
+}
+
+// scalarTape is a tape's scalar nodes. They lie in chunks that double in size,
+// so that growing copies nothing.
+type scalarTape struct {
+	current  *recording
+	chunks   [][]scalarNode
+	adjoints []float64
+	// The operands of n-ary nodes, and the partial derivative in each.
+	termIDs    []uint32
+	termSlopes []float64
+	customOps  []*ScalarOp
+	// elements lists the nodes that At made.
+	elements                 []uint32
+	scalarNames, scalarSites map[uint32]string
+}
+
+const firstChunk = 256
+
+func chunkOf(id uint32) (chunk int, first uint32) {
+	chunk = bits.Len32(id/firstChunk+1) - 1
+	return chunk, firstChunk<<chunk - firstChunk
+}
+
+func (t *Tape) scalarNode(id uint32) *scalarNode {
+	chunk, first := chunkOf(id)
+	return &t.chunks[chunk][id-first]
+}
+
+func (t *Tape) scalarAt(id uint32) Scalar { return Scalar{t.current, id, t.scalarNode(id).value} }
+
+// scalarCount is one more than the last id.
+func (t *Tape) scalarCount() int {
+	if t.current == nil {
+		return 0
+	}
+	return int(t.current.first) + t.current.used
+}
+
+func (t *Tape) forgetScalars() {
+	if t.current == nil {
+		return
+	}
+	*t.current = recording{stale: true}
+	clear(t.customOps)
+	clear(t.scalarNames)
+	clear(t.scalarSites)
+	t.current, t.adjoints, t.elements = nil, t.adjoints[:0], t.elements[:0]
+	t.termIDs, t.termSlopes, t.customOps = t.termIDs[:0], t.termSlopes[:0], t.customOps[:0]
+}
+
+// pushScalar appends a node to the tape, the slow way.
+func (t *Tape) pushScalar(n scalarNode) Scalar {
+	if t.mustBeMade(); t.current == nil {
+		t.current = &recording{tape: t, used: 1} // id 0 stands for no node
+	}
+	r, id := t.current, uint32(t.scalarCount())
+	if !t.inference {
+		if id >= idMask-firstChunk {
+			panic(errorf("Scalar", "a tape holds at most %d scalar nodes; Reset it, or use tensors", idMask-firstChunk))
+		}
+		chunk, first := chunkOf(id)
+		if chunk == len(t.chunks) {
+			t.chunks = append(t.chunks, backend.Large[scalarNode](firstChunk<<chunk))
+		}
+		t.chunks[chunk][id-first] = n
+		r.first, r.used = first, int(id-first)+1
+		if !t.debug {
+			r.room = t.chunks[chunk]
+		}
+	}
+	x := Scalar{r, id, n.value}
+	if t.debug {
+		t.examineScalar(x, n.op())
+	}
+	return x
+}
+
+// record appends an op on x and y. For an op on x alone, y is x with id 0.
+func (x Scalar) record(y Scalar, op scalarOp, value, da, db float64) Scalar {
+	r := x.r
+	if r == nil || r != y.r || uint(r.used) >= uint(len(r.room)) {
+		return x.recordSlowly(y.r, scalarNode{linksOf(op, x.id, y.id), da, db, value})
+	}
+	used := r.used
+	r.room[used] = scalarNode{linksOf(op, x.id, y.id), da, db, value}
+	r.used = used + 1
+	return Scalar{r, r.first + uint32(used), value}
+}
+
+func (x Scalar) recordSlowly(other *recording, n scalarNode) Scalar {
+	name := scalarOpName(n.op())
+	t := x.tape(name)
+	t.ownScalar(name, Scalar{r: other})
+	return t.pushScalar(n)
+}
+
+func scalarOpName(op scalarOp) string {
+	if op < elementwise.Count {
+		return op.String()
+	}
+	return [...]string{"Scalar", "ScalarConst", "At", "Sum", "Dot", "DotConst", "ScalarOp"}[op-scalarInput]
+}
+
+func (t *Tape) terms(n *scalarNode) (ids []uint32, slopes []float64) {
+	return t.termIDs[n.a():][:n.b()], t.termSlopes[n.a():][:n.b()]
+}
+
+// operands calls visit with the id of each scalar that n reads.
+func (t *Tape) operands(n *scalarNode, visit func(id uint32)) {
+	switch {
+	case n.op() >= scalarSum:
+		ids, _ := t.terms(n)
+		for _, id := range ids {
+			visit(id)
+		}
+	case n.op() < scalarInput:
+		if visit(n.a()); n.b() != 0 {
+			visit(n.b())
+		}
+	}
+}
+
+func (t *Tape) clearedAdjoints() []float64 {
+	count := t.scalarCount()
+	if count > cap(t.adjoints) {
+		return backend.Large[float64](count + count/4)[:count]
+	}
+	clear(t.adjoints[:count])
+	return t.adjoints[:count]
+}
+
+// sweepScalars passes on the adjoints of the ids in a range, last first.
+func (t *Tape) sweepScalars(from, to int) {
+	for from = max(from, 1); to > from; {
+		chunk, first := chunkOf(uint32(to - 1))
+		start := max(from, int(first))
+		if t.debug {
+			start = to - 1
+		}
+		nodes := t.chunks[chunk][start-int(first) : to-int(first)]
+		for len(nodes) > 0 {
+			nodes = sweepPlain(nodes, t.adjoints, start)
+			if last := len(nodes) - 1; last >= 0 {
+				t.sweepSpecial(&nodes[last], t.adjoints[start+last])
+				nodes = nodes[:last]
+			}
+		}
+		if to = start; t.debug {
+			t.examineAdjoints(uint32(start))
+		}
+	}
+}
+
+// sweepPlain sweeps nodes, whose ids begin at start, from the end until one needs
+// special care. It returns that one and those before it. The loop makes no
+// calls, so that it stays in registers.
+func sweepPlain(nodes []scalarNode, adjoints []float64, start int) []scalarNode {
+	own := adjoints[start:][:len(nodes)]
+	for i := len(nodes) - 1; i >= 0; i-- {
+		n, g := &nodes[i], own[i]
+		if op := n.op(); g == 0 || op-scalarInput < 2 {
+			continue
+		} else if op > scalarInput || g-g != 0 {
+			return nodes[:i+1]
+		}
+		adjoints[n.a()] += g * n.da
+		if b := n.b(); b != 0 {
+			adjoints[b] += g * n.db
+		}
+	}
+	return nil
+}
+
+func (t *Tape) sweepSpecial(n *scalarNode, g float64) {
+	switch op := n.op(); {
+	case op >= scalarSum:
+		ids, slopes := t.terms(n)
+		adjoints, slopes := t.adjoints, slopes[:len(ids)]
+		for i, id := range ids {
+			adjoints[id] += g * slopes[i]
+		}
+	case op == scalarElement:
+		source, position := t.nodes[n.a()], int(n.db)
+		sum := source.grad.Writable(t.engine, &source.value)
+		sum.Set(position, sum.At(position)+g)
+	default: // an infinite g, which a rule may drop where a product with 0 would not
+		variables := [elementwise.Variables]float64{t.scalarNode(n.a()).value, n.db, 0, n.value, g}
+		if n.b() != 0 {
+			variables[elementwise.Y] = t.scalarNode(n.b()).value
+		}
+		for operand, id := range [2]uint32{n.a(), n.b()} {
+			if id != 0 && op.Rule(operand) != nil {
+				t.adjoints[id] += elementwise.Evaluate(elementwise.Reals{}, op.Rule(operand), &variables)
+			}
+		}
+	}
+}

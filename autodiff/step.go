@@ -1,0 +1,235 @@
+package autodiff
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/backtape/backtape/internal/backend"
+	"github.com/backtape/backtape/internal/elementwise"
+)
+
+// Gradients is what an optimizer reads. A *Tape is one after Backward. To change
+// gradients on their way to an optimizer, embed a Gradients and override Gradient.
+type Gradients interface {
+	// Gradient returns p's gradient, on any tape, or false if the loss did not reach p.
+	Gradient(p *Param) (Tensor, bool)
+	// Pass identifies this set of gradients. It is nil while there are none.
+	Pass() *Pass
+}
+
+// Pass is the identity of one set of gradients, by which an optimizer refuses to
+// apply them twice. A source of gradients makes a new Pass for each new set.
+type Pass struct {
+	// Staged is committed by the first successful Step.
+	Staged []*Staged
+
+	appliedBy []any
+	room      [2]any
+}
+
+// Gradient returns p's gradient from the last Backward, or false if that did not reach p.
+func (t *Tape) Gradient(p *Param) (Tensor, bool) {
+	i, used := t.paramIndex[p]
+	if !t.last.done || !used || t.params[i].swept == nil || t.params[i].swept.grad.Empty() {
+		return Tensor{}, false
+	}
+	t.last.read = true
+	return t.params[i].swept.gradientTensor(), true
+}
+
+// Pass identifies the gradients of the last Backward. It is nil before one.
+func (t *Tape) Pass() *Pass {
+	if t == nil || !t.last.done {
+		return nil
+	}
+	if t.last.pass == nil {
+		t.last.pass = new(Pass)
+	}
+	t.last.pass.Staged = slices.Clip(t.staged)
+	return t.last.pass
+}
+
+// Staged is a change to a running statistic that waits for a successful Step:
+// Param becomes Keep·Param + Add.
+type Staged struct {
+	Param *Param
+	Keep  float64
+	Add   *Array
+
+	committed bool
+}
+
+// Stage notes that the statistic p should become keep·p + add at the next
+// successful Step or Commit. This is how a forward pass avoids writing to a model.
+func (t *Tape) Stage(p *Param, keep float64, add Tensor) {
+	v, n := p.view("Stage"), t.own("Stage", add)
+	if v.Shape != n.value.Shape {
+		panic(errorf("Stage", "the Param has shape %v and the change %v", v.Shape, n.value.Shape))
+	}
+	if !t.replaying && !t.unrecorded {
+		t.staged = append(t.staged, &Staged{Param: p, Keep: keep, Add: copyOf(t.engine, &n.value, v.DType)})
+	}
+}
+
+// Commit applies the staged running statistics without a Step, each once. If one
+// is not finite it returns an error and changes nothing.
+func (t *Tape) Commit() error {
+	if err := checkStaged(t.staged); err != nil {
+		return err
+	}
+	commit(t.staged)
+	return nil
+}
+
+func checkStaged(staged []*Staged) (err error) {
+	for _, s := range staged {
+		own, add := s.Param.view("Step"), s.Add.view("Step")
+		if own.Shape != add.Shape || own.DType != add.DType {
+			return fmt.Errorf("autodiff: a running statistic of shape %v has a staged change of another shape or type", own.Shape)
+		}
+		backend.With(func(e *backend.Engine) {
+			if !s.committed && !e.Finite(add) {
+				err = fmt.Errorf("%w: the new running statistic of shape %v", ErrNotFinite, own.Shape)
+			}
+		})
+	}
+	return err
+}
+
+func commit(staged []*Staged) {
+	for _, s := range staged {
+		if s.committed || s.Param.Frozen {
+			continue
+		}
+		backend.With(func(e *backend.Engine) {
+			own := &s.Param.value
+			keep := e.Full(own.DType, &own.Shape, s.Keep)
+			kept := e.Apply(elementwise.Chain, &own.Shape, &keep, own)
+			e.AddInto(&kept, &s.Add.value)
+			e.Copy(own, &kept)
+			keep.Release()
+			kept.Release()
+		})
+		s.Param.version++
+		s.committed = true
+	}
+}
+
+// The reasons for which Step refuses. Test for them with errors.Is.
+var (
+	ErrNotFinite      = errors.New("autodiff: NaN or infinity, so nothing was changed")
+	ErrNoGradient     = errors.New("autodiff: no gradient for any of the optimizer's Params")
+	ErrAlreadyApplied = errors.New("autodiff: the optimizer has already applied these gradients; call Backward again first")
+)
+
+// Step is the frame of every optimizer's Step, and keeps its rules. It calls
+// update for each Param that is not frozen and has a gradient, and commits the
+// staged running statistics. If a gradient is not finite, there is none at all,
+// or optimizer (a pointer that identifies the caller) has already applied them,
+// it returns an error and changes nothing.
+func Step(optimizer any, gradients Gradients, params []*Param, update func(i int, u *Update)) error {
+	if gradients == nil || gradients.Pass() == nil {
+		return fmt.Errorf("%w; call Backward before Step, and Reset after it", ErrNoGradient)
+	}
+	pass := gradients.Pass()
+	if slices.Contains(pass.appliedBy, optimizer) {
+		return ErrAlreadyApplied
+	}
+	found, err := collect(make([]Tensor, 0, 64), gradients, params)
+	if err == nil {
+		err = checkStaged(pass.Staged)
+	}
+	if err != nil {
+		return err
+	}
+	for i, g := range found {
+		if !g.IsZero() {
+			g.alive("Step").update(params[i], i, update)
+		}
+	}
+	commit(pass.Staged)
+	if pass.appliedBy == nil {
+		pass.appliedBy = pass.room[:0]
+	}
+	pass.appliedBy = append(pass.appliedBy, optimizer)
+	return nil
+}
+
+// collect appends each Param's checked gradient, or the zero Tensor.
+func collect(found []Tensor, gradients Gradients, params []*Param) ([]Tensor, error) {
+	reached := false
+	for i, p := range params {
+		var g Tensor
+		own, ok := p.view("Step"), p.trainable()
+		if ok {
+			g, ok = gradients.Gradient(p)
+		}
+		if !ok {
+			found = append(found, Tensor{})
+			continue
+		}
+		n := g.alive("Step")
+		if n.value.Shape != own.Shape || n.value.DType != own.DType {
+			return nil, fmt.Errorf("autodiff: Param %d is %v%v and its gradient %v%v", i, p.DType(), own.Shape, g.DType(), n.value.Shape)
+		}
+		if !n.asGradient().Finite(n.tape.engine) {
+			return nil, fmt.Errorf("%w: the gradient of Param %d, of shape %v; a Debug tape finds the cause", ErrNotFinite, i, own.Shape)
+		}
+		found, reached = append(found, g), true
+	}
+	if !reached {
+		return nil, fmt.Errorf("%w: they are frozen, or the loss does not depend on them", ErrNoGradient)
+	}
+	return found, nil
+}
+
+// asGradient returns n's values in the form that the update kernels take.
+func (n *node) asGradient() *backend.Gradient {
+	if n.pending != nil {
+		return n.pending
+	}
+	holder := n.tape.push(&backend.View{})
+	holder.grad.Add(n.tape.engine, *n.value.Retain())
+	return &holder.grad
+}
+
+func (n *node) update(p *Param, i int, update func(int, *Update)) {
+	f := n.tape.openCall("Step", nil)
+	f.Inputs, f.Engine = append(f.Inputs, backend.Input{View: &p.value, Grad: n.asGradient()}), n.tape.engine
+	defer f.Close()
+	p.version++
+	update(i, (*Update)(&n.tape.call))
+}
+
+// Update lends one Param and its gradient to an optimizer. Slices are row-major
+// float64, whatever the Param's type, and last until the function returns.
+type Update backend.Sealed
+
+// Weights returns the Param's values, to change.
+func (u *Update) Weights() []float64 {
+	c := (*Call)(u)
+	return c.frame().Lend(c.input("Weights", 0).View, true)
+}
+
+// Gradient returns the Param's gradient, to read.
+func (u *Update) Gradient() []float64 {
+	c := (*Call)(u)
+	return c.frame().Lend(c.input("Gradient", 0).Grad.View(c.frame().Engine), false)
+}
+
+// With adds Params that hold an optimizer's state, made by [Param.ZerosLike], and returns u.
+func (u *Update) With(state ...*Param) *Update {
+	f := (*Call)(u).open("With")
+	for _, p := range state {
+		f.Inputs = append(f.Inputs, backend.Input{View: p.view("With")})
+		p.version++
+	}
+	return u
+}
+
+// State returns the values of the ith Param given to With, to change.
+func (u *Update) State(i int) []float64 {
+	c := (*Call)(u)
+	return c.frame().Lend(c.input("State", i+1).View, true)
+}

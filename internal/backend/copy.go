@@ -1,0 +1,168 @@
+package backend
+
+import (
+	"unsafe"
+
+	"github.com/backtape/backtape/internal/elementwise"
+	"github.com/backtape/backtape/internal/kernel"
+)
+
+var copyKernel = kernel.Forward(elementwise.Identity)
+
+// Copy writes src, which broadcasts to dst's shape, into dst, converting its type.
+func (e *Engine) Copy(dst, src *View) {
+	l := e.plan(dst, src)
+	size := dst.DType.size()
+	switch {
+	case dst.DType != src.DType:
+		l.runBody(byType(dst.DType, convert[float32, float64], convert[float64, float32]), 4)
+	case l.step(0) == size && l.suitsKernels(1):
+		l.runKernel(copyKernel, 1)
+	default:
+		// Make the rows the axis along which the source is consecutive, if it has one.
+		for axis := range l.rank - 2 {
+			if l.operand[1].strides[axis] == size {
+				l.swap(axis, l.rank-2)
+			}
+		}
+		l.grain = min(l.dims[l.rank-2], 16) * l.dims[l.rank-1]
+		l.runBody(copyRectangle, 2)
+	}
+}
+
+func (l *loop) swap(a, b int) {
+	l.dims[a], l.dims[b] = l.dims[b], l.dims[a]
+	for i := range l.operands {
+		strides := &l.operand[i].strides
+		strides[a], strides[b] = strides[b], strides[a]
+	}
+}
+
+func convert[To, From Float](h *Engine, _ *loop) {
+	a := &h.args
+	copyCells[To, From](a.Operands[0], a.Operands[1], a.Rows, a.Cols)
+}
+
+func copyCells[To, From Float](dst, src kernel.Operand, rows, cols int) {
+	if cols < 8 && rows > cols && rows <= 4096 { // the longer loop goes inside
+		rows, cols = cols, rows
+		dst.RowStride, dst.Step, src.RowStride, src.Step = dst.Step, dst.RowStride, src.Step, src.RowStride
+	}
+	for row := range rows {
+		to, from := unsafe.Add(dst.Data, row*dst.RowStride), unsafe.Add(src.Data, row*src.RowStride)
+		for col := range cols {
+			*(*To)(unsafe.Add(to, col*dst.Step)) = To(*(*From)(unsafe.Add(from, col*src.Step)))
+		}
+	}
+}
+
+func copyRectangle(h *Engine, l *loop) {
+	a := &h.args
+	operand := func(o kernel.Operand) matrix { return matrix{o.Data, a.Rows, a.Cols, o.RowStride, o.Step, l.dtype} }
+	h.copyMatrix(operand(a.Operands[0]), operand(a.Operands[1]))
+}
+
+// copyMatrix copies on this thread.
+func (e *Engine) copyMatrix(dst, src matrix) {
+	set, size := sets[dst.dtype], dst.dtype.size()
+	to, from := kernel.Operand{Data: dst.data, RowStride: dst.down, Step: dst.step}, kernel.Operand{Data: src.data, RowStride: src.down, Step: src.step}
+	switch {
+	case dst.step == size && (src.step == size || src.step == 0):
+		e.rows(copyKernel, dst, dst, src)
+	case dst.step == size && src.down == size && set.Transpose != nil && min(dst.rows, dst.cols) >= set.Lanes:
+		e.transposeBlocks(dst, src.transposed())
+	case dst.dtype == Float32:
+		copyCells[float32, float32](to, from, dst.rows, dst.cols)
+	default:
+		copyCells[float64, float64](to, from, dst.rows, dst.cols)
+	}
+}
+
+// transposeBlocks writes srcᵀ to dst. The last blocks overlap their neighbours
+// instead of being partial.
+func (e *Engine) transposeBlocks(dst, src matrix) {
+	const stripe = 64 // columns of src at a time, so that both sides stay in cache
+	set, t := sets[dst.dtype], &e.transpose
+	t.DstRow, t.SrcRow = dst.down, src.down
+	for done := 0; done < src.cols; done += t.Blocks * set.Lanes {
+		col := min(done, src.cols-set.Lanes)
+		t.Blocks = min(stripe, src.cols-col) / set.Lanes
+		for next := 0; next < src.rows; next += set.Lanes {
+			row := min(next, src.rows-set.Lanes)
+			t.Dst, t.Src = dst.at(col, row), src.at(row, col)
+			set.Transpose(t)
+		}
+	}
+}
+
+// Clone returns a copy of v with the given type, in v's order of axes.
+func (e *Engine) Clone(v *View, d DType) View {
+	o := v.order()
+	out := e.newIn(d, &v.Shape, &o)
+	e.Copy(&out, v)
+	return out
+}
+
+// inOrder returns v if it is dense in the given order, or else such a copy.
+func (e *Engine) inOrder(v *View, o *order) View {
+	if v.packedIn(o) {
+		return *v.Retain()
+	}
+	out := e.newIn(v.DType, &v.Shape, o)
+	e.Copy(&out, v)
+	return out
+}
+
+func (e *Engine) rowMajor(v *View) View { return e.inOrder(v, &rowMajor) }
+
+// Reshape returns v's values, in row-major order, in another shape. It copies only if it must.
+func (e *Engine) Reshape(v *View, shape *Shape) View {
+	out, ok := v.reshaped(shape)
+	if ok {
+		return *out.Retain()
+	}
+	out = e.rowMajor(v)
+	out.Shape = *shape
+	out.pack(&rowMajor)
+	return out
+}
+
+// asRows returns v as a matrix whose rows are its last axis, with any strides.
+func (e *Engine) asRows(v *View) View {
+	if v.rank == 2 {
+		return *v.Retain()
+	}
+	shape := Shape{2, [MaxRank]int{productOf(v.dims[:v.rank-1]), v.dims[v.rank-1]}}
+	return e.Reshape(v, &shape)
+}
+
+// consecutiveRows is asRows, with each row's elements side by side.
+func (e *Engine) consecutiveRows(v *View) View {
+	rows := e.asRows(v)
+	if rows.matrix().consecutive() {
+		return rows
+	}
+	defer rows.Release()
+	return e.rowMajor(&rows)
+}
+
+// Float64s returns v's values in row-major order, in v's own storage if they are
+// there so. They last until the view that comes with them is released.
+func (e *Engine) Float64s(v *View) ([]float64, View) {
+	var held View
+	if v.DType == Float64 {
+		held = e.rowMajor(v)
+	} else {
+		held = e.New(Float64, &v.Shape)
+		e.Copy(&held, v)
+	}
+	return elements[float64](&held), held
+}
+
+// Export returns a copy of v's values in row-major order.
+func Export[T Float](e *Engine, v *View) []T {
+	values := make([]T, v.Size())
+	out := Wrap(values, v.Shape)
+	e.Copy(&out, v)
+	return values
+}

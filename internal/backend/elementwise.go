@@ -1,0 +1,186 @@
+package backend
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/backtape/backtape/internal/elementwise"
+	"github.com/backtape/backtape/internal/kernel"
+)
+
+// Apply returns f of the operands, which broadcast to shape.
+func (e *Engine) Apply(f elementwise.Func, shape *Shape, operands ...*View) View {
+	out := e.resultFor(shape, operands)
+	e.applyInto(f, &out, operands...)
+	return out
+}
+
+func (e *Engine) applyInto(f elementwise.Func, out *View, operands ...*View) {
+	if id := kernel.Forward(f); sets[out.DType].Rows[id] != nil {
+		e.mapInto(id, costOf(f), out, operands)
+		return
+	}
+	l := e.plan(out, operands[0], operands[len(operands)-1])
+	l.f = f
+	l.runBody(byType(out.DType, evaluate[float32], evaluate[float64]), 200)
+}
+
+func evaluate[T Float](h *Engine, l *loop) {
+	out, x, y := h.args.Operands[0], h.args.Operands[1], h.args.Operands[2]
+	for row := range h.args.Rows {
+		for col := range h.args.Cols {
+			*cell[T](out, row, col) = T(l.f.Eval(float64(*cell[T](x, row, col)), float64(*cell[T](y, row, col))))
+		}
+	}
+}
+
+func cell[T Float](o kernel.Operand, row, col int) *T {
+	return (*T)(unsafe.Add(o.Data, row*o.RowStride+col*o.Step))
+}
+
+// costOf guesses f's work, relative to a copy.
+func costOf(f elementwise.Func) float64 {
+	if f >= elementwise.Sqrt && f != elementwise.ReLU {
+		return 3
+	}
+	return 1
+}
+
+// HasRuleKernel reports whether ApplyRule can compute f.Rule(operand).
+func HasRuleKernel(f elementwise.Func, operand int) bool {
+	return sets[Float32].Rows[kernel.Backward(f, operand)] != nil
+}
+
+// ruleVariables lists the variables that each rule uses.
+var ruleVariables = func() (used [elementwise.Count][3][]elementwise.Variable) {
+	for f := range elementwise.Count {
+		for operand := range f.Arity() {
+			for v := range elementwise.Variables {
+				if rule := f.Rule(operand); rule != nil && rule.Uses(v) {
+					used[f][operand] = append(used[f][operand], v)
+				}
+			}
+		}
+	}
+	return used
+}()
+
+// ApplyRule evaluates f.Rule(operand) in one pass. The result takes the place of
+// the gradient if spend allows that and nothing else sees the gradient.
+func (e *Engine) ApplyRule(f elementwise.Func, operand int, variables *[elementwise.Variables]*View, spend bool) View {
+	var list [elementwise.Variables]*View
+	for i, v := range ruleVariables[f][operand] {
+		list[i] = variables[v]
+	}
+	operands, gradient := list[:len(ruleVariables[f][operand])], variables[elementwise.Gradient]
+	var out View
+	if spend && gradient.owned() && gradient.order() == variables[elementwise.Result].order() {
+		out = *gradient.Retain()
+	} else {
+		out = e.resultFor(&gradient.Shape, operands)
+	}
+	e.mapInto(kernel.Backward(f, operand), costOf(f), &out, operands)
+	return out
+}
+
+// resultFor returns storage laid out like the first operand that has all its elements.
+func (e *Engine) resultFor(shape *Shape, operands []*View) View {
+	for _, v := range operands {
+		if v.Shape == *shape && !v.repeats() {
+			return e.newLike(v)
+		}
+	}
+	return e.New(operands[0].DType, shape)
+}
+
+// relayFrom is the size from which an operand in another order is worth copying first.
+const relayFrom = 16
+
+// mapInto runs an elementwise kernel whose inputs may repeat.
+func (e *Engine) mapInto(id kernel.ID, cost float64, out *View, inputs []*View) {
+	list := [1 + elementwise.Variables]*View{out}
+	views := list[:1+len(inputs)]
+	for i, v := range inputs {
+		if views[1+i] = v; v.DType != out.DType {
+			panic("backend: operands of different types")
+		}
+	}
+	l := e.plan(views...)
+	for i := range inputs {
+		if !l.suitsKernels(1+i) && l.suitsKernels(0) && l.size >= relayFrom {
+			e.mapWithCopyOf(i, id, cost, out, inputs)
+			return
+		}
+	}
+	l.runKernel(id, cost)
+}
+
+func (e *Engine) mapWithCopyOf(input int, id kernel.ID, cost float64, out *View, inputs []*View) {
+	wide := inputs[input].BroadcastTo(&out.Shape)
+	for axis := range wide.rank {
+		if wide.strides[axis] == 0 {
+			wide.dims[axis] = 1
+		}
+	}
+	o := out.order()
+	copied := e.inOrder(&wide, &o)
+	var list [elementwise.Variables]*View
+	for i, v := range inputs {
+		list[i] = v
+	}
+	list[input] = &copied
+	e.mapInto(id, cost, out, list[:len(inputs)])
+	copied.Release()
+}
+
+// Fill sets every element of v.
+func (e *Engine) Fill(v *View, value float64) {
+	source := e.Full(v.DType, &Shape{}, value)
+	e.Copy(v, &source)
+	source.Release()
+}
+
+// Finite reports whether v holds no NaN or infinity.
+func (e *Engine) Finite(v *View) bool {
+	if bound := e.totalAbs(v); bound-bound == 0 {
+		return true
+	}
+	return !e.Any(v, func(x float64) bool { return x-x != 0 })
+}
+
+// Any reports whether test holds for an element of v.
+func (e *Engine) Any(v *View, test func(float64) bool) bool {
+	values, held := e.Float64s(v)
+	defer held.Release()
+	for _, x := range values {
+		if test(x) {
+			return true
+		}
+	}
+	return false
+}
+
+// totalAbs returns Σ|v| to low accuracy: a bound that is not finite if an element is not.
+func (e *Engine) totalAbs(v *View) float64 {
+	l := e.plan(v)
+	if l.step(0) != v.DType.size() {
+		l.addColumnOfOne()
+	}
+	e.total = 0
+	for _, h := range e.helpers {
+		h.total = 0
+	}
+	l.runBody(addAbs, 0.5)
+	total := e.total
+	for _, h := range e.helpers {
+		total += h.total
+	}
+	return math.Abs(total)
+}
+
+func addAbs(h *Engine, l *loop) {
+	out := unsafe.Pointer(&h.cells)
+	h.args.Operands[0], h.args.Operands[1] = kernel.Operand{Data: out}, h.args.Operands[0]
+	sets[l.dtype].Rows[kernel.TotalAbs](&h.args)
+	h.total += load(l.dtype, out)
+}

@@ -1,0 +1,182 @@
+package backend
+
+import (
+	"unsafe"
+
+	"github.com/backtape/backtape/internal/elementwise"
+	"github.com/backtape/backtape/internal/kernel"
+)
+
+// These operations go by position. Indices are checked here, and are not negative.
+
+func checkIndices(indices []int, length int) {
+	for _, i := range indices {
+		if i < 0 || i >= length {
+			failf("index %d is outside an axis of length %d", i, length)
+		}
+	}
+}
+
+// Take returns the slices of x at the given indices of an axis.
+func (e *Engine) Take(x *View, axis int, indices []int) View {
+	shape := x.With(axis, len(indices))
+	out, source := e.New(x.DType, &shape), e.rowMajor(x)
+	checkIndices(indices, x.dims[axis])
+	outer, _, inner := x.around(axis)
+	if work := float64(inner*x.DType.size() + 64); e.threadsFor(work*float64(outer*len(indices))) > 1 {
+		dst, src := out, source
+		e.split(outer*len(indices), work, func(_ *Engine, from, to int) { takeRange(&dst, &src, axis, indices, from, to) })
+	} else {
+		takeRange(&out, &source, axis, indices, 0, outer*len(indices))
+	}
+	source.Release()
+	return out
+}
+
+// Take is Engine.Take for a row-major x, into storage of its own.
+func Take(x *View, axis int, indices []int) View {
+	checkIndices(indices, x.dims[axis])
+	out := Allocate(x.DType, x.With(axis, len(indices)))
+	takeRange(&out, x, axis, indices, 0, productOf(out.dims[:axis+1]))
+	return out
+}
+
+func takeRange(out, x *View, axis int, indices []int, from, to int) {
+	if out.Size() == 0 {
+		return
+	}
+	byType(x.DType, takeSlices[float32], takeSlices[float64])(out.data, x.data, x.dims[axis], productOf(x.dims[axis+1:x.rank]), indices, from, to)
+}
+
+func takeSlices[T Float](out, x unsafe.Pointer, length, inner int, indices []int, from, to int) {
+	dst, src := unsafe.Slice((*T)(out), to*inner), unsafe.Slice((*T)(x), ceilDiv(to, len(indices))*length*inner)
+	for base, k := from/len(indices)*length, from%len(indices); from < to; from++ {
+		if at := base + indices[k]; inner == 1 {
+			dst[from] = src[at]
+		} else {
+			copy(dst[from*inner:(from+1)*inner], src[at*inner:])
+		}
+		if k++; k == len(indices) {
+			base, k = base+length, 0
+		}
+	}
+}
+
+// AddAt is the reverse of Take: it adds the slices of x to those of a row-major dst.
+func (e *Engine) AddAt(dst, x *View, axis int, indices []int) {
+	checkIndices(indices, dst.dims[axis])
+	if x.Shape != dst.With(axis, len(indices)) || !dst.isRowMajor() {
+		panic("backend: AddAt with the wrong shape")
+	}
+	source := e.rowMajor(x)
+	defer source.Release()
+	outer, length, inner := dst.around(axis)
+	if inner < 8 {
+		byType(dst.DType, addSlices[float32], addSlices[float64])(dst.data, source.data, outer, length, inner, indices)
+		return
+	}
+	to, from := dst.as(outer*length, inner), source.as(outer*len(indices), inner)
+	sums, terms := to.matrix(), from.matrix()
+	for o := range outer {
+		for k, index := range indices {
+			sum := sums.rowRange(o*length+index, o*length+index+1)
+			e.rows(kernel.Forward(elementwise.Add), sum, sum, sum, terms.rowRange(o*len(indices)+k, terms.rows))
+		}
+	}
+}
+
+func addSlices[T Float](dst, x unsafe.Pointer, outer, length, inner int, indices []int) {
+	sums, terms := unsafe.Slice((*T)(dst), outer*length*inner), unsafe.Slice((*T)(x), outer*len(indices)*inner)
+	for o := range outer {
+		for _, index := range indices {
+			for i, term := range terms[:inner] {
+				sums[(o*length+index)*inner+i] += term
+			}
+			terms = terms[inner:]
+		}
+	}
+}
+
+// byType picks the instance of a generic function.
+func byType[F any](d DType, single, double F) F {
+	if d == Float32 {
+		return single
+	}
+	return double
+}
+
+// lines is a row-major view and a result, each read as [outer, length, inner].
+type lines struct {
+	in, out       unsafe.Pointer
+	length, inner int
+}
+
+// eachBlock shares out a row-major copy of x by the positions before an axis.
+func (e *Engine) eachBlock(x, out *View, axis int, run func(l lines, from, to int)) {
+	source := e.rowMajor(x)
+	outer, length, inner := x.around(axis)
+	l := lines{source.data, out.data, length, inner}
+	e.split(outer, float64(length*inner*64), func(_ *Engine, from, to int) { run(l, from, to) })
+	source.Release()
+}
+
+// CumSum returns the running sums along an axis, from its end if reverse is set.
+func (e *Engine) CumSum(x *View, axis int, reverse bool) View {
+	out, scan := e.New(x.DType, &x.Shape), byType(x.DType, cumSum[float32], cumSum[float64])
+	e.eachBlock(x, &out, axis, func(l lines, from, to int) { scan(l, from, to, reverse) })
+	return out
+}
+
+// cumSum adds in float64, so that float32 does not drift.
+func cumSum[T Float](l lines, from, to int, reverse bool) {
+	in, out := unsafe.Slice((*T)(l.in), to*l.length*l.inner), unsafe.Slice((*T)(l.out), to*l.length*l.inner)
+	sums := make([]float64, l.inner)
+	for o := from; o < to; o++ {
+		at, step := o*l.length*l.inner, l.inner
+		if reverse {
+			at, step = at+(l.length-1)*l.inner, -step
+		}
+		if l.inner == 1 {
+			sum := 0.0
+			for range l.length {
+				sum += float64(in[at])
+				out[at], at = T(sum), at+step
+			}
+			continue
+		}
+		clear(sums)
+		for range l.length {
+			results := out[at : at+l.inner]
+			for i, v := range in[at : at+l.inner] {
+				sums[i] += float64(v)
+				results[i] = T(sums[i])
+			}
+			at += step
+		}
+	}
+}
+
+// Find returns, for each line of x along an axis, the first position that holds
+// the line's value in targets. A NaN matches a NaN.
+func (e *Engine) Find(x, targets *View, axis int) []int {
+	wanted, find := e.rowMajor(targets), byType(x.DType, findIn[float32], findIn[float64])
+	defer wanted.Release()
+	positions := make([]int, targets.Size())
+	e.eachBlock(x, &wanted, axis, func(l lines, from, to int) { find(l, from, to, positions) })
+	return positions
+}
+
+func findIn[T Float](l lines, from, to int, positions []int) {
+	in, targets := unsafe.Slice((*T)(l.in), to*l.length*l.inner), unsafe.Slice((*T)(l.out), to*l.inner)
+	for o := from; o < to; o++ {
+		for i := range l.inner {
+			line, target := in[o*l.length*l.inner+i:], targets[o*l.inner+i]
+			for k := range l.length {
+				if v := line[k*l.inner]; v == target || v != v {
+					positions[o*l.inner+i] = k
+					break
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,175 @@
+package backend
+
+import (
+	"unsafe"
+
+	"github.com/backtape/backtape/internal/elementwise"
+	"github.com/backtape/backtape/internal/kernel"
+)
+
+// A loop visits the elements of several operands together. Its axes are those
+// of the first operand, slowest first, merged wherever all operands allow it.
+// The last two, rows and columns, go to the body.
+type loop struct {
+	owner    *Engine
+	dtype    DType
+	rank     int
+	operands int
+	// The body is a kernel, or else one of the functions in Go.
+	kernel func(*kernel.Args)
+	body   func(h *Engine, l *loop)
+	f      elementwise.Func
+	// A task is a whole number of grains, counted in elements.
+	size, grain, tasks int
+	dims               [MaxRank + 1]int
+	operand            [kernel.MaxOperands]struct {
+		data    unsafe.Pointer
+		strides [MaxRank + 1]int // in bytes
+	}
+}
+
+// plan sets up e.loop for views that broadcast to the first one's shape.
+func (e *Engine) plan(views ...*View) *loop {
+	l, first := &e.loop, views[0]
+	l.owner, l.dtype, l.operands, l.size, l.grain = e, first.DType, len(views), first.Size(), 256
+	l.rank, l.dims[0] = 1, 1
+	for i, v := range views {
+		if v.rank > first.rank {
+			failf("shape %v does not broadcast to %v", v.Shape, first.Shape)
+		}
+		l.operand[i].data, l.operand[i].strides[0] = v.data, 0
+	}
+	o := first.order()
+	for _, axis := range o[:first.rank] {
+		n, merges := first.dims[axis], l.rank > 1
+		for i, v := range views {
+			strides := &l.operand[i].strides
+			strides[l.rank] = v.strideIn(&first.Shape, int(axis)) * v.DType.size()
+			merges = merges && strides[l.rank-1] == n*strides[l.rank]
+		}
+		switch {
+		case merges:
+			l.dims[l.rank-1] *= n
+			for i := range views {
+				l.operand[i].strides[l.rank-1] = l.operand[i].strides[l.rank]
+			}
+		case n != 1:
+			l.dims[l.rank] = n
+			l.rank++
+		}
+	}
+	if l.rank == 1 {
+		l.addColumnOfOne()
+	}
+	return l
+}
+
+// addColumnOfOne turns the columns into rows, which may have any stride.
+func (l *loop) addColumnOfOne() {
+	if l.rank == len(l.dims) { // axis 0 is only padding
+		l.rank--
+		copy(l.dims[:], l.dims[1:])
+		for i := range l.operands {
+			copy(l.operand[i].strides[:], l.operand[i].strides[1:])
+		}
+	}
+	l.dims[l.rank] = 1
+	for i := range l.operands {
+		l.operand[i].strides[l.rank] = l.dtype.size()
+	}
+	l.rank++
+}
+
+func (l *loop) step(operand int) int { return l.operand[operand].strides[l.rank-1] }
+
+// suitsKernels reports whether an operand's columns are consecutive or repeat.
+func (l *loop) suitsKernels(operand int) bool {
+	return l.step(operand) == l.dtype.size() || l.step(operand) == 0
+}
+
+// runKernel runs the loop with a row kernel, of about cost times a copy's work.
+func (l *loop) runKernel(id kernel.ID, cost float64) {
+	for i := range l.operands {
+		if !l.suitsKernels(i) {
+			l.addColumnOfOne()
+		}
+	}
+	l.kernel = sets[l.dtype].Rows[id]
+	l.run(cost)
+}
+
+func (l *loop) runBody(body func(*Engine, *loop), cost float64) {
+	l.kernel, l.body = nil, body
+	l.run(cost)
+}
+
+func (l *loop) run(cost float64) {
+	work := float64(l.size*l.dtype.size()) * cost
+	if l.size == 0 {
+		return
+	}
+	if work < 2*leastShare {
+		l.visit(l.owner, 0, l.size)
+		return
+	}
+	threads := l.owner.threadsFor(work)
+	l.tasks = tasksFor(ceilDiv(l.size, l.grain), work, threads)
+	if threads > 1 {
+		l.owner.start(l, l.tasks, threads)
+		return
+	}
+	for task := range l.tasks {
+		l.visit(l.owner, l.boundary(task), l.boundary(task+1))
+	}
+}
+
+func (l *loop) boundary(task int) int {
+	return min(part(ceilDiv(l.size, l.grain), l.tasks, task)*l.grain, l.size)
+}
+
+func (l *loop) Run(thread, task int) {
+	h := l.owner.helpers[thread]
+	h.args.Scalars = l.owner.args.Scalars
+	l.visit(h, l.boundary(task), l.boundary(task+1))
+}
+
+// visit runs the body on the elements in a range, as few rectangles.
+func (l *loop) visit(h *Engine, from, to int) {
+	rows, cols, a := l.dims[l.rank-2], l.dims[l.rank-1], &h.args
+	for from < to {
+		var index [MaxRank + 1]int
+		for axis, rest := l.rank-1, from; rest > 0; axis-- {
+			index[axis], rest = rest%l.dims[axis], rest/l.dims[axis]
+		}
+		a.Rows, a.Cols = 1, min(cols-index[l.rank-1], to-from)
+		if a.Cols == cols && rows > 1 {
+			a.Rows = min(rows-index[l.rank-2], (to-from)/cols)
+		}
+		for i := range l.operands {
+			o, offset := &l.operand[i], 0
+			for axis, position := range index[:l.rank] {
+				offset += position * o.strides[axis]
+			}
+			a.Operands[i] = kernel.Operand{Data: unsafe.Add(o.data, offset), RowStride: o.strides[l.rank-2], Step: o.strides[l.rank-1]}
+		}
+		from += a.Rows * a.Cols
+		if l.kernel != nil {
+			l.kernel(a)
+		} else {
+			l.body(h, l)
+		}
+	}
+}
+
+// allRows is rows, shared among threads.
+func (e *Engine) allRows(id kernel.ID, cost float64, like matrix, operands ...matrix) {
+	l := &e.loop
+	l.owner, l.dtype, l.operands, l.rank = e, like.dtype, len(operands), 2
+	l.size, l.grain, l.dims[0], l.dims[1] = like.rows*like.cols, like.cols, like.rows, like.cols
+	for i, m := range operands {
+		o := &l.operand[i]
+		o.data, o.strides[0], o.strides[1] = m.data, m.down, m.step
+	}
+	l.kernel = sets[l.dtype].Rows[id]
+	l.run(cost)
+}

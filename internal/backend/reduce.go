@@ -1,0 +1,188 @@
+package backend
+
+import (
+	"unsafe"
+
+	"github.com/backtape/backtape/internal/elementwise"
+	"github.com/backtape/backtape/internal/kernel"
+)
+
+// Reduction is a way to reduce values to one.
+type Reduction struct {
+	along, partials kernel.ID
+	across          elementwise.Func
+}
+
+// The reductions. Max and Min need at least one value, and pass NaN on.
+var (
+	Sum        = Reduction{kernel.Sum, kernel.Sum, elementwise.Add}
+	SumSquares = Reduction{kernel.SumSquares, kernel.Sum, elementwise.Add}
+	Max        = Reduction{kernel.Max, kernel.Max, elementwise.Maximum}
+	Min        = Reduction{kernel.Min, kernel.Min, elementwise.Minimum}
+)
+
+// Sums are taken in blocks, and the blocks' sums likewise, so that rounding
+// errors grow with the logarithm of the length.
+const (
+	blockVectors = 256 // of a row
+	blockRows    = 128 // of a column
+)
+
+// Reduce returns x reduced along the given axes, which stay with length 1.
+func (e *Engine) Reduce(r Reduction, x *View, axes Axes) View {
+	shape := x.Reduced(axes)
+	if x.Size() == 0 {
+		return e.Full(x.DType, &shape, 0)
+	}
+	o := x.order()
+	values := e.inOrder(x, &o)
+	// Reduce each run of neighbours in memory in one step, the innermost first.
+	for i, inner := x.rank-1, 1; i >= 0; {
+		length := 1
+		for ; i >= 0 && (axes.Has(int(o[i])) || x.dims[o[i]] == 1); i-- {
+			length *= x.dims[o[i]]
+		}
+		if length > 1 {
+			values = e.reduceMiddle(r, &values, values.Size()/length/inner, length, inner)
+			r.along = r.partials
+		}
+		for ; i >= 0 && !axes.Has(int(o[i])); i-- {
+			inner *= x.dims[o[i]]
+		}
+	}
+	if r.along != r.partials {
+		values = e.squared(&values)
+	}
+	values.Shape = shape
+	values.pack(&o)
+	return values
+}
+
+// squared releases v.
+func (e *Engine) squared(v *View) View {
+	defer v.Release()
+	return e.Apply(elementwise.Square, &v.Shape, v)
+}
+
+// reduceMiddle reduces dense values, read as [outer, length, inner], and releases them.
+func (e *Engine) reduceMiddle(r Reduction, dense *View, outer, length, inner int) View {
+	x := *dense
+	if inner > 1 && r.along != r.partials {
+		x = e.squared(&x)
+	}
+	x.Shape = Shape{3, [MaxRank]int{outer, length, inner}}
+	x.pack(&rowMajor)
+	for x.dims[1] > 1 {
+		var shorter View
+		switch {
+		case inner == 1:
+			shorter = e.reduceAlongRows(r.along, &x)
+		case r.across == elementwise.Add:
+			shorter = e.sumDownColumns(&x)
+		default:
+			shorter = e.foldDownColumns(r.across, &x)
+		}
+		x.Release()
+		x, r.along = shorter, r.partials
+	}
+	return x
+}
+
+func (e *Engine) reduceAlongRows(id kernel.ID, x *View) View {
+	d, outer, length := x.DType, x.dims[0], x.dims[1]
+	size, block := d.size(), blockVectors*sets[d].Lanes
+	out := e.newOf(d, outer, ceilDiv(length, block), 1)
+	in := matrix{x.data, outer, length, length * size, size, d}
+	sums := matrix{out.data, outer, out.dims[1], out.dims[1] * size, size, d}
+	whole := length / block
+	if rest := in.colRange(whole*block, length); rest.cols > 0 {
+		e.allRows(id, 1+32/float64(rest.cols), rest, sums.colRange(whole, whole+1), rest)
+	}
+	if whole > 0 {
+		blocks := View{Shape: Shape{3, [MaxRank]int{outer, whole, block}}, strides: [MaxRank]int{length, block, 1}, data: x.data, DType: d}
+		targets := out.Slice(1, 0, whole, 1)
+		l := e.plan(&blocks, &targets)
+		l.operand[0], l.operand[1], l.grain = l.operand[1], l.operand[0], block
+		l.runKernel(id, 1)
+	}
+	return out
+}
+
+var ones = [...]View{Wrap([]float32{1}, Shape{}), Wrap([]float64{1}, Shape{})}
+
+// rowOfOnes is what a matrix is multiplied by to sum its columns.
+func rowOfOnes(d DType, length int) matrix {
+	return matrix{data: ones[d].data, rows: 1, cols: length, dtype: d}
+}
+
+func (e *Engine) sumDownColumns(x *View) View {
+	outer, length, inner := x.around(1)
+	blocks := ceilDiv(length, blockRows)
+	out := e.newOf(x.DType, outer, blocks, inner)
+	j := columnSums{in: x.matrix(), out: out.matrix(), owner: e, pieces: outer * blocks}
+	work := float64(x.Size() * x.DType.size())
+	if threads := e.threadsFor(work); threads > 1 {
+		j.stripes = min(ceilDiv(threads, j.pieces), ceilDiv(inner, 64))
+		j.tasks = tasksFor(j.pieces*j.stripes, work, threads)
+		e.columns = j
+		e.start(&e.columns, j.tasks, threads)
+	} else {
+		j.stripes = 1
+		j.sum(e, 0, j.pieces)
+	}
+	return out
+}
+
+// columnSums sums blocks of rows, of dense matrices that follow one another.
+type columnSums struct {
+	owner                  *Engine
+	in, out                matrix
+	pieces, stripes, tasks int
+}
+
+func (j *columnSums) Run(thread, task int) {
+	n := j.pieces * j.stripes
+	j.sum(j.owner.helpers[thread], part(n, j.tasks, task), part(n, j.tasks, task+1))
+}
+
+func (j *columnSums) sum(h *Engine, from, to int) {
+	for i := from; i < to; i++ {
+		piece, stripe := i/j.stripes, i%j.stripes
+		first := piece % j.out.rows * blockRows
+		in, out := j.in, j.out.repeated(1)
+		in.data, in.rows = unsafe.Add(in.data, (piece/j.out.rows*in.rows+first)*in.down), min(blockRows, in.rows-first)
+		out.data = unsafe.Add(out.data, piece*out.cols*out.step)
+		left, right := part(in.cols, j.stripes, stripe), part(in.cols, j.stripes, stripe+1)
+		h.tiles(&product{c: out.colRange(left, right), a: rowOfOnes(in.dtype, in.rows), b: in.colRange(left, right), alpha: 1}, nil)
+	}
+}
+
+// foldDownColumns shortens x eightfold, for an f to which a repeated value makes no difference.
+func (e *Engine) foldDownColumns(f elementwise.Func, x *View) View {
+	length := x.dims[1]
+	rows := ceilDiv(length, 8)
+	first, last := x.Slice(1, 0, rows, 1), x.Slice(1, length-rows, rows, 1)
+	out := e.Apply(f, &first.Shape, &first, &last)
+	for from := rows; from+rows < length; from += rows {
+		next := x.Slice(1, from, rows, 1)
+		e.applyInto(f, &out, &out, &next)
+	}
+	return out
+}
+
+// SumTo undoes broadcasting: it sums x down to a shape that broadcasts to x's.
+func (e *Engine) SumTo(x *View, shape *Shape) View {
+	sum := e.Reduce(Sum, x, BroadcastAxes(shape, &x.Shape))
+	defer sum.Release()
+	return e.Reshape(&sum, shape)
+}
+
+// BroadcastAxes returns the axes of wide along which narrow is repeated.
+func BroadcastAxes(narrow, wide *Shape) (axes Axes) {
+	for axis, n := range wide.Dims() {
+		if own := axis - wide.rank + narrow.rank; own < 0 || narrow.dims[own] != n {
+			axes |= 1 << axis
+		}
+	}
+	return axes
+}

@@ -1,0 +1,102 @@
+package elementwise
+
+import "math"
+
+func definitions() [Count]definition {
+	zero, one := number(0), number(1)
+	root := func(e *Expr) *Expr { return Sqrt.of(e) }
+	neg := func(e *Expr) *Expr { return Neg.of(e) }
+	// unless passes g on except where the condition holds, even an infinite g.
+	unless := func(condition, g *Expr) *Expr { return Keep.of(g, condition.equals(0)) }
+	shared := gradient.mul(Equal.of(x, y).times(0.5).from(1))
+	oneMinusSquare := x.from(1).mul(x.plus(1))
+	radius := Hypot.of(x, y)
+	bell := Exp.of(neg(Square.of(x)))
+	normalCDF := Erfc.of(x.times(-1 / math.Sqrt2)).times(0.5)
+	normalPDF := Exp.of(Square.of(x).times(-0.5)).times(1 / (math.Sqrt2 * math.SqrtPi))
+	// (1 + tanh u)/2 is σ(2u), for u = √(2/π)·(x + 0.044715x³).
+	const linear, cubic = 2 * math.Sqrt2 / math.SqrtPi, 2 * math.Sqrt2 / math.SqrtPi * 0.044715
+	gate := Sigmoid.of(Square.of(x).times(cubic).plus(linear).mul(x))
+	gateSlope := Chain.of(gate.mul(gate.from(1)), Square.of(x).times(3*cubic).plus(linear).mul(x))
+	positive, rest := Less.of(zero, x), LessEqual.of(x, zero)
+	// Shifting 0⁰ off the pole of the logarithm gives it PyTorch's slope, 0.
+	logBase := Log.of(x.add(x.equals(0).mul(y.equals(0))))
+
+	return [Count]definition{
+		Identity:  unary("Identity", func(x float64) float64 { return x }, gradient),
+		Add:       binary("Add", func(x, y float64) float64 { return x + y }, gradient, gradient),
+		Sub:       binary("Sub", func(x, y float64) float64 { return x - y }, gradient, neg(gradient)),
+		Mul:       binary("Mul", func(x, y float64) float64 { return x * y }, slope(y), slope(x)),
+		Div:       binary("Div", func(x, y float64) float64 { return x / y }, slope(y.into(1)), slope(neg(result.div(y)))),
+		Pow:       binary("Pow", math.Pow, slope(Chain.of(y, Pow.of(x, y.plus(-1)))), slope(Chain.of(result, logBase))),
+		Maximum:   binary("Maximum", larger, unless(Less.of(x, y), shared), unless(Less.of(y, x), shared)),
+		Minimum:   binary("Minimum", smaller, unless(Less.of(y, x), shared), unless(Less.of(x, y), shared)),
+		Atan2:     binary("Atan2", math.Atan2, slope(y.div(radius).div(radius)), slope(neg(x).div(radius).div(radius))),
+		Hypot:     binary("Hypot", math.Hypot, slope(Chain.of(x, result.into(1))), slope(Chain.of(y, result.into(1)))),
+		AtLeast:   composite("AtLeast", Maximum.of(x, y), Keep.of(gradient, LessEqual.of(y, x)), Keep.of(gradient, Less.of(x, y))),
+		AtMost:    composite("AtMost", Minimum.of(x, y), Keep.of(gradient, LessEqual.of(x, y)), Keep.of(gradient, Less.of(y, x))),
+		Less:      binary("Less", func(x, y float64) float64 { return pick(x < y, 1, 0) }, nil, nil),
+		LessEqual: binary("LessEqual", func(x, y float64) float64 { return pick(x <= y, 1, 0) }, nil, nil),
+		Equal:     binary("Equal", func(x, y float64) float64 { return pick(x == y, 1, 0) }, nil, nil),
+		NotEqual:  binary("NotEqual", func(x, y float64) float64 { return pick(x == y, 0, 1) }, nil, nil),
+		Chain:     binary("Chain", func(x, y float64) float64 { return pick(x == 0, 0, x*y) }, slope(y), ChainBoth.of(gradient, x)),
+		ChainBoth: composite("ChainBoth", Keep.of(Chain.of(x, y), y), ChainBoth.of(gradient, y), ChainBoth.of(gradient, x)),
+		Keep:      binary("Keep", func(x, y float64) float64 { return pick(y == 0, 0, x) }, Keep.of(gradient, y), nil),
+		Where:     {name: "Where", rules: []*Expr{nil, Keep.of(gradient, x), unless(x, gradient)}},
+
+		Neg:    unary("Neg", func(x float64) float64 { return -x }, neg(gradient)),
+		Abs:    unary("Abs", math.Abs, ChainBoth.of(gradient, Sign.of(x))),
+		Sign:   unary("Sign", func(x float64) float64 { return pick(x > 0, 1, pick(x < 0, -1, x)) }, nil),
+		Floor:  unary("Floor", math.Floor, nil),
+		Square: composite("Square", x.mul(x), slope(x.add(x))),
+		Sqrt:   unary("Sqrt", math.Sqrt, slope(result.into(0.5))),
+		Exp:    unary("Exp", exp, slope(result)),
+		Expm1:  unary("Expm1", math.Expm1, slope(Exp.of(x))),
+		Log:    unary("Log", log, slope(x.into(1))),
+		Log1p:  unary("Log1p", math.Log1p, slope(x.plus(1).into(1))),
+
+		Sin:   unary("Sin", math.Sin, slope(Cos.of(x))),
+		Cos:   unary("Cos", math.Cos, slope(neg(Sin.of(x)))),
+		Tan:   unary("Tan", math.Tan, slope(Square.of(result).plus(1))),
+		Asin:  unary("Asin", asin, slope(root(oneMinusSquare).into(1))),
+		Acos:  unary("Acos", acos, slope(root(oneMinusSquare).into(-1))),
+		Atan:  unary("Atan", math.Atan, slope(Square.of(x).plus(1).into(1))),
+		Sinh:  unary("Sinh", sinh, slope(Cosh.of(x))),
+		Cosh:  unary("Cosh", cosh, slope(Sinh.of(x))),
+		Tanh:  unary("Tanh", math.Tanh, slope(SigmoidSlope.of(x.add(x)).times(4))),
+		Asinh: unary("Asinh", math.Asinh, slope(Hypot.of(x, one).into(1))),
+		Acosh: unary("Acosh", math.Acosh, slope(root(x.plus(-1)).mul(root(x.plus(1))).into(1))),
+		Atanh: unary("Atanh", math.Atanh, slope(oneMinusSquare.into(1))),
+
+		Erf:       unary("Erf", math.Erf, slope(bell.times(2/math.SqrtPi))),
+		Erfc:      unary("Erfc", math.Erfc, slope(bell.times(-2/math.SqrtPi))),
+		Lgamma:    unary("Lgamma", lgamma, slope(Polygamma.of(x, zero))),
+		Polygamma: binary("Polygamma", polygamma, slope(Polygamma.of(x, y.plus(1))), nil),
+
+		Sigmoid:      unary("Sigmoid", sigmoid, slope(SigmoidSlope.of(x))),
+		SigmoidSlope: unary("SigmoidSlope", sigmoidSlope, slope(result.mul(Tanh.of(x.times(-0.5))))),
+		Softplus:     composite("Softplus", ReLU.of(x).add(Log1p.of(Exp.of(neg(Abs.of(x))))), slope(Sigmoid.of(x))),
+		ReLU:         unary("ReLU", func(x float64) float64 { return pick(x < 0, 0, x) }, unless(LessEqual.of(result, zero), gradient)),
+		LeakyReLU:    composite("LeakyReLU", x.mul(positive.add(rest.mul(y))), slope(positive.add(rest.mul(y))), slope(Keep.of(x, rest))),
+		ELU:          composite("ELU", ReLU.of(x).add(Expm1.of(AtMost.of(x, zero)).mul(y)), slope(positive.add(Keep.of(Exp.of(x).mul(y), rest))), nil),
+		SiLU:         composite("SiLU", Chain.of(Sigmoid.of(x), x), slope(Sigmoid.of(x).add(Chain.of(SigmoidSlope.of(x), x)))),
+		GELU:         composite("GELU", Chain.of(normalCDF, x), slope(normalCDF.add(Chain.of(normalPDF, x)))),
+		GELUTanh:     composite("GELUTanh", Chain.of(gate, x), slope(gate.add(gateSlope))),
+	}
+}
+
+// slope is the rule for a local derivative d. Chain keeps a zero gradient zero
+// where d is infinite or NaN.
+func slope(d *Expr) *Expr { return Chain.of(gradient, d) }
+
+func unary(name string, eval func(float64) float64, rule *Expr) definition {
+	return definition{name: name, eval: func(x, _ float64) float64 { return eval(x) }, rules: []*Expr{rule}}
+}
+
+func binary(name string, eval func(x, y float64) float64, inX, inY *Expr) definition {
+	return definition{name: name, eval: eval, rules: []*Expr{inX, inY}}
+}
+
+func composite(name string, formula *Expr, rules ...*Expr) definition {
+	return definition{name: name, formula: formula, rules: rules}
+}

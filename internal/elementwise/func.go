@@ -1,0 +1,115 @@
+// Package elementwise declares every elementwise function once: its name, its
+// value and its derivative. Scalars, tensors and the kernel generator all read
+// this table, so no rule is written twice.
+package elementwise
+
+// Func identifies an elementwise function.
+type Func uint8
+
+// The functions. Those without a comment are named as in package math.
+const (
+	Identity Func = iota
+	Add
+	Sub
+	Mul
+	Div
+	Pow
+	Maximum
+	Minimum
+	Atan2
+	Hypot
+	AtLeast   // max(x, y), with all of a tie's gradient going to x
+	AtMost    // min(x, y), likewise
+	Less      // 1 or 0
+	LessEqual // 1 or 0
+	Equal     // 1 or 0
+	NotEqual  // 1 or 0
+	Chain     // x·y, but 0 where x is 0
+	ChainBoth // x·y, but 0 where either is 0
+	Keep      // x where y is not 0, else 0
+	Where     // y where x is not 0, else z
+	Neg
+	Abs
+	Sign
+	Floor
+	Square
+	Sqrt
+	Exp
+	Expm1
+	Log
+	Log1p
+	Sin
+	Cos
+	Tan
+	Asin
+	Acos
+	Atan
+	Sinh
+	Cosh
+	Tanh
+	Asinh
+	Acosh
+	Atanh
+	Erf
+	Erfc
+	Lgamma
+	Polygamma // the yth derivative of the digamma function at x
+	Sigmoid
+	SigmoidSlope // σ(x)·σ(−x), which unlike σ(1 − σ) does not cancel
+	Softplus
+	ReLU
+	LeakyReLU // with slope y below 0
+	ELU       // with limit −y
+	SiLU
+	GELU
+	GELUTanh
+	Count
+)
+
+type definition struct {
+	name string
+	// Either eval or formula gives the value; Where, with three operands, has neither.
+	eval    func(x, y float64) float64
+	formula *Expr
+	// rules has the gradient for each operand; nil stands for zero.
+	rules  []*Expr
+	slopes [2]func(x, y, result float64) float64
+}
+
+var table [Count]definition
+
+func init() {
+	table = definitions()
+	for f := range Count {
+		d := &table[f]
+		if d.formula != nil {
+			value := compile(d.formula)
+			d.eval = func(x, y float64) float64 { return value(x, y, 0) }
+		}
+		for i := range d.slopes {
+			d.slopes[i] = compile(number(0))
+			if i < len(d.rules) && d.rules[i] != nil {
+				d.slopes[i] = compile(d.rules[i])
+			}
+		}
+	}
+}
+
+func (f Func) String() string { return table[f].name }
+
+// Arity returns the number of operands.
+func (f Func) Arity() int { return len(table[f].rules) }
+
+// Eval returns f(x, y). A function of one operand ignores y.
+func (f Func) Eval(x, y float64) float64 { return table[f].eval(x, y) }
+
+// Formula returns f in terms of other functions, or nil if f is primitive.
+func (f Func) Formula() *Expr { return table[f].formula }
+
+// Rule returns the gradient for an operand, or nil if it is zero everywhere.
+func (f Func) Rule(operand int) *Expr { return table[f].rules[operand] }
+
+// Slope returns the partial derivative in operand 0 or 1, given result = f(x, y).
+func (f Func) Slope(operand int, x, y, result float64) float64 {
+	return table[f].slopes[operand](x, y, result)
+}

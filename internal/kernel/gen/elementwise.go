@@ -1,0 +1,157 @@
+package main
+
+import (
+	"fmt"
+
+	ew "github.com/backtape/backtape/internal/elementwise"
+)
+
+// describe returns the vector form of a primitive function, or nil if it has
+// none and is left to package math.
+func describe(f ew.Func, p *program) func(x, y, z vec) vec {
+	zero, one := p.num(0), p.num(1)
+	if unary := describeUnary(f); unary != nil {
+		if p.target.portable {
+			return func(x, _, _ vec) vec { return p.emit(instr{op: opCall, index: int(f)}, x) }
+		}
+		return func(x, _, _ vec) vec { return unary(x) }
+	}
+	return map[ew.Func]func(x, y, z vec) vec{
+		ew.Identity:  func(x, _, _ vec) vec { return x },
+		ew.Add:       func(x, y, _ vec) vec { return x.add(y) },
+		ew.Sub:       func(x, y, _ vec) vec { return x.sub(y) },
+		ew.Mul:       func(x, y, _ vec) vec { return x.mul(y) },
+		ew.Div:       func(x, y, _ vec) vec { return x.div(y) },
+		ew.Maximum:   func(x, y, _ vec) vec { return x.ifNaN(x, y.atLeast(x)) },
+		ew.Minimum:   func(x, y, _ vec) vec { return x.ifNaN(x, y.atMost(x)) },
+		ew.Less:      func(x, y, _ vec) vec { return x.ifLess(y, one, zero) },
+		ew.LessEqual: func(x, y, _ vec) vec { return x.ifLessEqual(y, one, zero) },
+		ew.Equal:     func(x, y, _ vec) vec { return x.ifEqual(y, one, zero) },
+		ew.NotEqual:  func(x, y, _ vec) vec { return x.ifEqual(y, zero, one) },
+		ew.Chain:     func(x, y, _ vec) vec { return x.ifEqual(zero, zero, x.mul(y)) },
+		ew.Keep:      func(x, y, _ vec) vec { return y.ifEqual(zero, zero, x) },
+		ew.Where:     func(x, y, z vec) vec { return x.ifEqual(zero, z, y) },
+		ew.Neg:       func(x, _, _ vec) vec { return x.mul(p.num(-1)) },
+		ew.Sign:      func(x, _, _ vec) vec { return zero.ifLess(x, one, x.ifLess(zero, p.num(-1), x)) },
+		ew.Sqrt:      func(x, _, _ vec) vec { return x.with(opSqrt) },
+		ew.ReLU:      func(x, _, _ vec) vec { return x.atLeast(zero) },
+	}[f]
+}
+
+// describeUnary returns the functions that work on bits or by polynomials.
+// Portable Go calls package math for these instead.
+func describeUnary(f ew.Func) func(vec) vec {
+	return map[ew.Func]func(vec) vec{
+		ew.Abs:          abs,
+		ew.Floor:        floor,
+		ew.Exp:          exp,
+		ew.Expm1:        expm1,
+		ew.Log:          log,
+		ew.Log1p:        log1p,
+		ew.Tanh:         tanh,
+		ew.Sigmoid:      sigmoid,
+		ew.SigmoidSlope: sigmoidSlope,
+		ew.Erf:          erf,
+		ew.Erfc:         erfc,
+	}[f]
+}
+
+type application struct {
+	f    ew.Func
+	args [3]identified
+}
+
+// identified tells values apart: constants by their bits, the rest by instruction.
+type identified struct {
+	in  *instr
+	raw uint64
+}
+
+// Number makes a program an elementwise.Algebra.
+func (p *program) Number(v float64) vec { return p.num(v) }
+
+// Apply records f(args), once however often a formula repeats it.
+func (p *program) Apply(f ew.Func, args [3]vec) vec {
+	key := application{f: f}
+	for i, arg := range args[:f.Arity()] {
+		key.args[i].in = arg.instr
+		if arg.op == opConstant {
+			key.args[i] = identified{raw: arg.raw}
+		}
+	}
+	result, done := p.applied[key]
+	switch {
+	case done:
+		return result
+	case f.Formula() != nil:
+		result = ew.Evaluate(p, f.Formula(), &[ew.Variables]vec{args[0], args[1]})
+	default:
+		result = describe(f, p)(args[0], args[1], args[2])
+	}
+	if p.applied == nil {
+		p.applied = map[application]vec{}
+	}
+	p.applied[key] = result
+	return result
+}
+
+func vectorized(f ew.Func) bool {
+	if f.Formula() != nil {
+		return allVectorized(f.Formula())
+	}
+	return describe(f, &program{}) != nil
+}
+
+func allVectorized(e *ew.Expr) bool {
+	for _, arg := range e.Args {
+		if !allVectorized(arg) {
+			return false
+		}
+	}
+	return e.Args == nil || vectorized(e.Func)
+}
+
+// elementwiseKernels derives a kernel for each function and for each rule that
+// is more than one function of its variables.
+func elementwiseKernels() (kernels []description) {
+	for f := range ew.Count {
+		forward := &ew.Expr{Variable: ew.None, Func: f}
+		for operand := range f.Arity() {
+			forward.Args = append(forward.Args, &ew.Expr{Variable: ew.Variable(operand)})
+		}
+		if vectorized(f) {
+			kernels = append(kernels, mapping(fmt.Sprint("Map", f), fmt.Sprintf("4*elementwise.%v", f), forward))
+		}
+		for operand := range f.Arity() {
+			if rule := f.Rule(operand); rule != nil && nested(rule) && allVectorized(rule) {
+				id := fmt.Sprintf("4*elementwise.%v+%d", f, 1+operand)
+				kernels = append(kernels, mapping(fmt.Sprint("Map", f, "Rule", operand), id, rule))
+			}
+		}
+	}
+	return kernels
+}
+
+func nested(e *ew.Expr) bool {
+	for _, arg := range e.Args {
+		if arg.Args != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func mapping(name, id string, e *ew.Expr) description {
+	return description{name: name, id: id, record: func(p *program) {
+		result := p.operand()
+		p.each(func() {
+			var variables [ew.Variables]vec
+			for v := range ew.Variables {
+				if e.Uses(v) {
+					variables[v] = p.repeatable().load()
+				}
+			}
+			result.store(ew.Evaluate(p, e, &variables))
+		})
+	}}
+}

@@ -1,0 +1,179 @@
+package main
+
+import "math"
+
+// The vector forms of the transcendental functions. Each is within 4 ulp over
+// its whole range.
+
+// choose returns the first argument for float32 and the second for float64.
+func choose[T any](p *program, single, double T) T {
+	if p.target.bits == 32 {
+		return single
+	}
+	return double
+}
+
+func (p *program) mantissaBits() int { return choose(p, 23, 52) }
+func (p *program) bias() float64     { return choose(p, 127., 1023) }
+func (p *program) signBit() vec      { return p.pattern(1 << (p.target.bits - 1)) }
+func (p *program) smallestNormal() vec {
+	return p.byType(0x1p-126, 0x1p-1022)
+}
+
+// ln2 returns ln 2 in two parts, the first short enough that its product with an exponent is exact.
+func (p *program) ln2() (high, low float64) {
+	const single, double = 0x1.62e4p-1, 0x1.62e42feep-1
+	return choose(p, single, double), choose(p, math.Ln2-single, math.Ln2-double)
+}
+
+func abs(x vec) vec { return x.with(opAnd, x.p.pattern(1<<(x.p.target.bits-1)-1)) }
+
+func negativeAbs(x vec) vec { return x.with(opOr, x.p.signBit()) }
+
+func withSignOf(magnitude, x vec) vec { return abs(magnitude).with(opOr, x.with(opAnd, x.p.signBit())) }
+
+func floor(x vec) vec {
+	nearest := x.with(opRound)
+	return x.ifLess(nearest, nearest.sub(x.p.num(1)), nearest)
+}
+
+// polynomial evaluates Σ coefficient(i)·xⁱ for i below terms.
+func polynomial(x vec, terms int, coefficient func(i int) float64) vec {
+	sum := x.p.num(coefficient(terms - 1))
+	for i := terms - 2; i >= 0; i-- {
+		sum = sum.fma(x, x.p.num(coefficient(i)))
+	}
+	return sum
+}
+
+func inverseFactorial(n int) float64 {
+	product := 1.0
+	for ; n > 1; n-- {
+		product *= float64(n)
+	}
+	return 1 / product
+}
+
+// powerOfTwo returns 2ⁿ for a whole n in the range of normal numbers.
+func powerOfTwo(n vec) vec {
+	p := n.p
+	return n.add(p.num(math.Ldexp(1, p.mantissaBits()) + p.bias())).shiftLeft(p.mantissaBits())
+}
+
+// reduceLn2 splits x into n·ln 2 + r, with n whole and |r| at most ½ ln 2.
+func reduceLn2(x vec) (n, r vec) {
+	p := x.p
+	high, low := p.ln2()
+	n = x.mul(p.num(math.Log2E)).with(opRound)
+	return n, n.fma(p.num(-low), n.fma(p.num(-high), x))
+}
+
+func (p *program) expTerms() int { return choose(p, 8, 14) }
+
+func exp(x vec) vec { return expOfNegative(x.atMost(x.p.byType(89, 710))) }
+
+// expOfNegative is exp without the guard against overflow.
+func expOfNegative(x vec) vec {
+	p := x.p
+	n, r := reduceLn2(x.atLeast(p.byType(-105, -746)))
+	series := polynomial(r, p.expTerms(), inverseFactorial)
+	if p.target.hasScale {
+		return series.with(opScale, n)
+	}
+	// Two factors reach the denormals and the largest numbers, which one cannot.
+	half := n.mul(p.num(0.5)).with(opRound)
+	return series.mul(powerOfTwo(half)).mul(powerOfTwo(n.sub(half)))
+}
+
+// expm1Parts returns n and s such that eˣ = 2ⁿ·(1 + s).
+func expm1Parts(x vec) (n, s vec) {
+	n, r := reduceLn2(x.atLeast(x.p.num(-40)))
+	tail := polynomial(r, x.p.expTerms()-1, func(i int) float64 { return inverseFactorial(i + 2) })
+	return n, r.mul(r).fma(tail, r)
+}
+
+func expm1(x vec) vec {
+	p := x.p
+	n, s := expm1Parts(x.atMost(p.byType(89, 710)))
+	half := powerOfTwo(n.sub(p.num(1))) // 2ⁿ itself may overflow
+	result := s.fma(half, half.sub(p.num(0.5)))
+	return abs(x).ifLess(p.byType(0x1p-25, 0x1p-54), x, result.add(result))
+}
+
+func tanh(x vec) vec {
+	p := x.p
+	doubled := negativeAbs(x.add(x))
+	n, s := expm1Parts(doubled)
+	scale := powerOfTwo(n)
+	e := s.fma(scale, scale.sub(p.num(1)))
+	return withSignOf(e.div(e.add(p.num(2))), x)
+}
+
+func sigmoid(x vec) vec {
+	one, e := x.p.num(1), expOfNegative(negativeAbs(x))
+	return x.ifLess(x.p.num(0), e, one).div(e.add(one))
+}
+
+func sigmoidSlope(x vec) vec {
+	e := expOfNegative(negativeAbs(x))
+	return e.div(e.fma(e.add(x.p.num(2)), x.p.num(1)))
+}
+
+// log splits x into 2ᵏ·(1 + f) with 1 + f in [√½, √2), and sums the series of
+// 2·atanh(f/(2 + f)).
+func log(x vec) vec {
+	p := x.p
+	zero, mantissa := p.num(0), p.mantissaBits()
+	normal := x.ifLess(p.smallestNormal(), x.mul(p.num(0x1p60)), x)
+	rootHalf := p.num(math.Sqrt2 / 2).raw
+	shifted := normal.with(opAddInt, p.pattern(p.num(1).raw-rootHalf))
+	wholeNumbers := math.Ldexp(1, mantissa)
+	k := shifted.shiftRight(mantissa).with(opOr, p.num(wholeNumbers)).
+		sub(x.ifLess(p.smallestNormal(), p.num(wholeNumbers+p.bias()+60), p.num(wholeNumbers+p.bias())))
+	f := shifted.with(opAnd, p.pattern(1<<mantissa-1)).with(opAddInt, p.pattern(rootHalf)).sub(p.num(1))
+	s := f.div(f.add(p.num(2)))
+	square := s.mul(s)
+	series := square.mul(polynomial(square, choose(p, 4, 10), func(i int) float64 { return 2 / float64(2*i+3) }))
+	high, low := p.ln2()
+	result := k.fma(p.num(high), s.fma(series.sub(f), k.mul(p.num(low))).add(f))
+	result = x.ifLess(p.num(math.Inf(1)), result, x)
+	return x.ifLessEqual(zero, x.ifEqual(zero, p.num(math.Inf(-1)), p.num(math.NaN())), result)
+}
+
+// log1p corrects the logarithm of the rounded 1 + x by what the rounding lost.
+func log1p(x vec) vec {
+	p := x.p
+	one := p.num(1)
+	u := x.add(one)
+	lost := x.sub(u.sub(one)).div(u)
+	return u.ifEqual(one, x, log(u).add(lost.ifNaN(p.num(0), lost)))
+}
+
+// erfcOfPositive computes e^(−x²)·t·P(u), where t = 2/(2 + x) and u = 2t − 1.
+func erfcOfPositive(x vec) vec {
+	p := x.p
+	x = x.atMost(p.num(30))
+	denominator := x.add(p.num(2))
+	u := p.num(2).sub(x).div(denominator)
+	fit := scaledErfcFit(choose(p, 12, 28))
+	scaled := polynomial(u, len(fit), func(i int) float64 { return fit[i] }).div(denominator)
+	// The exponential magnifies the rounding error of x², so that is put back.
+	negated := negativeAbs(x)
+	square := x.mul(negated)
+	lost := x.fma(negated, abs(square))
+	return scaled.fma(lost, scaled).mul(expOfNegative(square))
+}
+
+func erfc(x vec) vec {
+	tail := erfcOfPositive(abs(x))
+	return x.ifLess(x.p.num(0), x.p.num(2).sub(tail), tail)
+}
+
+func erf(x vec) vec {
+	p := x.p
+	magnitude := abs(x)
+	series := polynomial(x.mul(x), choose(p, 9, 16), func(i int) float64 {
+		return float64(1-i%2*2) * (2 / math.SqrtPi) * inverseFactorial(i) / float64(2*i+1)
+	})
+	return withSignOf(magnitude.ifLess(p.num(0.75), series.mul(magnitude), p.num(1).sub(erfcOfPositive(magnitude))), x)
+}

@@ -1,0 +1,141 @@
+package main
+
+import ew "github.com/backtape/backtape/internal/elementwise"
+
+func layerKernels() []description {
+	return []description{
+		named("MulAdd", "out = x·y + z. Operands: out, x, y, z; the inputs may repeat.", func(p *program) {
+			out, x, y, z := p.operand(), p.repeatable(), p.repeatable(), p.repeatable()
+			p.each(func() { out.store(x.load().fma(y.load(), z.load())) })
+		}),
+		named("LayerNorm", "Operands: out, x, 3 statistics a row, weight, bias. Scalars: n, centre (0 for RMSNorm), ε.", layerNorm),
+		named("LayerNormBackward", "dx = addend + …; adds to dWeight and dBias. Operands: dx, x, statistics, weight, dy, dWeight, dBias, addend. Scalars: n, centre.", layerNormBackward),
+		named("MaxPool", "Takes x where it beats best. Operands: best, its tap, previous best, its tap, x; the inputs may repeat. Scalars: x's tap.", maxPool),
+		named("MaxPoolBackward", "dx = addend + dy where chosen is the tap. Operands: dx, addend, dy, chosen; the inputs may repeat. Scalars: tap.", maxPoolBackward),
+		named("LSTM", "Activates the gates in place. Operands: i, f, g, o, previous c, c, h.", lstm),
+		named("LSTMBackward", "Operands: i, f, g, o, their 4 gradients, previous c, c, dc (updated), dh, dy.", lstmBackward),
+		named("GRU", "Replaces the hidden parts of r and z by the gates. Operands: hidden r, z, n, input r, z, n, previous h, candidate, h.", gru),
+		named("GRUBackward", "Operands: r, z, hidden n, gradients of hidden r, z, n, gradient of input n, previous h, candidate, dh (updated), dy.", gruBackward),
+	}
+}
+
+func (p *program) several(n int) (operands []*operand) {
+	for range n {
+		operands = append(operands, p.operand())
+	}
+	return operands
+}
+
+// layerNorm keeps the mean in two parts, so that values far from zero lose no digits.
+func layerNorm(p *program) {
+	out, x, statistics, weight, bias := p.operand(), p.operand(), p.operand(), p.operand(), p.operand()
+	n, centre, epsilon := p.scalar(), p.scalar(), p.scalar()
+	var sum, squares vec
+	p.each(func() { sum = x.load().sum() })
+	mean := sum.mul(centre).div(n)
+	p.each(func() {
+		deviation := x.load().sub(mean)
+		sum, squares = deviation.sum(), deviation.mul(deviation).sum()
+	})
+	residue := sum.mul(centre).div(n)
+	variance := squares.div(n).sub(residue.mul(residue)).atLeast(p.num(0))
+	scale := p.num(1).div(variance.add(epsilon).with(opSqrt))
+	for i, v := range []vec{mean, residue, scale} {
+		statistics.set(i, v)
+	}
+	p.each(func() { out.store(x.load().sub(mean).sub(residue).mul(scale).fma(weight.load(), bias.load())) })
+}
+
+func layerNormBackward(p *program) {
+	dx, x, statistics, weight := p.operand(), p.operand(), p.operand(), p.operand()
+	dy, dWeight, dBias, addend := p.operand(), p.operand(), p.operand(), p.operand()
+	n, centre := p.scalar(), p.scalar()
+	mean, residue, scale := statistics.at(0), statistics.at(1), statistics.at(2)
+	normalized := func() vec { return x.load().sub(mean).sub(residue).mul(scale) }
+	var sum, along vec
+	p.each(func() {
+		g, z := dy.load(), normalized()
+		weighted := g.mul(weight.load())
+		sum, along = weighted.sum(), weighted.mul(z).sum()
+		dWeight.store(g.fma(z, dWeight.load()))
+		dBias.addTo(g)
+	})
+	sum, along = sum.mul(centre).div(n), along.div(n)
+	p.each(func() {
+		dx.store(dy.load().mul(weight.load()).sub(normalized().fma(along, sum)).fma(scale, addend.load()))
+	})
+}
+
+// maxPool keeps the first of equal values and the last NaN, as PyTorch does.
+func maxPool(p *program) {
+	best, chosen, tap := p.operand(), p.operand(), p.scalar()
+	p.each(func() {
+		old, oldTap, x := p.repeatable().load(), p.repeatable().load(), p.repeatable().load()
+		best.store(x.ifNaN(x, old.atLeast(x)))
+		chosen.store(x.ifNaN(tap, old.ifLess(x, tap, oldTap)))
+	})
+}
+
+func maxPoolBackward(p *program) {
+	dx, addend, dy, chosen, tap := p.operand(), p.repeatable(), p.repeatable(), p.repeatable(), p.scalar()
+	p.each(func() { dx.store(chosen.load().ifEqual(tap, dy.load(), p.num(0)).add(addend.load())) })
+}
+
+func sigmoidSlopeAt(y vec) vec { return y.mul(y.p.num(1).sub(y)) }
+func tanhSlopeAt(y vec) vec    { return y.p.num(1).sub(y.mul(y)) }
+
+func lstm(p *program) {
+	gates, previous, cell, hidden := p.several(4), p.operand(), p.operand(), p.operand()
+	// Short passes let the processor overlap more vectors than one long one would.
+	for i, f := range []ew.Func{ew.Sigmoid, ew.Sigmoid, ew.Tanh, ew.Sigmoid} {
+		p.each(func() { gates[i].store(gates[i].load().apply(f)) })
+	}
+	p.each(func() {
+		c := gates[1].load().fma(previous.load(), gates[0].load().mul(gates[2].load()))
+		cell.store(c)
+		hidden.store(c.apply(ew.Tanh).mul(gates[3].load()))
+	})
+}
+
+func lstmBackward(p *program) {
+	gates, dGates := p.several(4), p.several(4)
+	previous, cell, dCell, dHidden, dOutput := p.operand(), p.operand(), p.operand(), p.operand(), p.operand()
+	p.each(func() {
+		o, dh, squashed := gates[3].load(), dHidden.load().add(dOutput.load()), cell.load().apply(ew.Tanh)
+		dGates[3].store(dh.mul(squashed).mul(sigmoidSlopeAt(o)))
+		dCell.store(dh.mul(o).fma(tanhSlopeAt(squashed), dCell.load()))
+	})
+	p.each(func() {
+		i, f, g, dc := gates[0].load(), gates[1].load(), gates[2].load(), dCell.load()
+		dGates[0].store(dc.mul(g).mul(sigmoidSlopeAt(i)))
+		dGates[1].store(dc.mul(previous.load()).mul(sigmoidSlopeAt(f)))
+		dGates[2].store(dc.mul(i).mul(tanhSlopeAt(g)))
+		dCell.store(dc.mul(f))
+	})
+}
+
+func gru(p *program) {
+	gates, inputs, previous, candidate, hidden := p.several(3), p.several(3), p.operand(), p.operand(), p.operand()
+	for i := range 2 {
+		p.each(func() { gates[i].store(gates[i].load().add(inputs[i].load()).apply(ew.Sigmoid)) })
+	}
+	p.each(func() {
+		n := gates[0].load().fma(gates[2].load(), inputs[2].load()).apply(ew.Tanh)
+		candidate.store(n)
+		hidden.store(previous.load().sub(n).fma(gates[1].load(), n))
+	})
+}
+
+func gruBackward(p *program) {
+	gates, dGates, dInput := p.several(3), p.several(3), p.operand()
+	previous, candidate, dHidden, dOutput := p.operand(), p.operand(), p.operand(), p.operand()
+	p.each(func() {
+		r, z, n, dh := gates[0].load(), gates[1].load(), candidate.load(), dHidden.load().add(dOutput.load())
+		dGates[1].store(dh.mul(previous.load().sub(n)).mul(sigmoidSlopeAt(z)))
+		dHidden.store(dh.mul(z))
+		dn := dh.mul(p.num(1).sub(z)).mul(tanhSlopeAt(n))
+		dInput.store(dn)
+		dGates[2].store(dn.mul(r))
+		dGates[0].store(dn.mul(gates[2].load()).mul(sigmoidSlopeAt(r)))
+	})
+}

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+)
+
+// A machine writes one instruction set's assembly for one element type. The
+// loops in rows.go and tile.go are written once against it.
+type machine interface {
+	info() *isa
+
+	enter(name string, frameBytes int)
+	leave()
+	jump(label string)
+	// branch jumps if a compares to b as "LT", "GE", "EQ" or "NE" says.
+	branch(a gpr, condition string, b gpr, label string)
+	branchOn(a gpr, condition string, b int, label string)
+
+	setInt(dst gpr, v int)
+	loadInt(dst gpr, from address)
+	storeInt(src gpr, to address)
+	pointAt(dst gpr, to address)
+	andInt(dst, src gpr)
+	multiplyInt(dst gpr, factor int)
+	prefetch(at address)
+
+	// setPartial says how many lanes, from 0, the partial accesses touch.
+	setPartial(lanes gpr)
+	load(dst vreg, from address, partial bool) // zeroes the lanes it skips
+	store(src vreg, to address, partial bool)
+	fillBeyondPartial(dst, src, fill vreg) // dst may be fill
+	broadcast(dst vreg, from address)
+	storeLane(src vreg, to address)
+	constant(dst vreg, raw uint64)
+	move(dst, src vreg)
+	// compute allows dst to be one of src only for operations of two vectors.
+	compute(op opcode, dst vreg, count int, src ...vreg)
+	accumulate(sum, a, b vreg)
+	// swap exchanges neighbouring groups of the given bytes.
+	swap(dst, src vreg, bytes int)
+	// zip interleaves the lanes of a and b, overwriting a and b.
+	zip(low, high, a, b vreg)
+}
+
+// isa is an instruction set's row of numbers.
+type isa struct {
+	*listing
+	name        string
+	bits        int
+	vectorBytes int
+	registers   int // free for values; those above are the machine's own
+	hasScale    bool
+	tiles       []tileShape
+}
+
+// tileShape is a family of tiles: up to rows by vectors, the last vector perhaps partial.
+type tileShape struct {
+	rows, vectors int
+	partial       bool
+}
+
+func (s *isa) info() *isa        { return s }
+func (s *isa) elementBytes() int { return s.bits / 8 }
+func (s *isa) lanes() int        { return s.vectorBytes / s.elementBytes() }
+func (s *isa) suffix() string    { return fmt.Sprintf("%sF%d", s.name, s.bits) }
+func (s *isa) target() target {
+	return target{bits: s.bits, registers: s.registers, hasScale: s.hasScale}
+}
+
+type (
+	vreg int
+	gpr  int
+)
+
+// The integer registers. Eleven are free, from firstFree on.
+const (
+	none gpr = iota
+	frame
+	arguments
+	firstFree
+)
+
+// address is base + index·scale + field + offset, where field is a name from go_asm.h.
+type address struct {
+	base, index gpr
+	scale       int
+	field       string
+	offset      int
+}
+
+func field(name string) address { return address{base: arguments, field: name} }
+func slot(i int) address        { return address{base: frame, offset: 8 * i} }
+func at(base gpr) address       { return address{base: base} }
+
+func (a address) plus(offset int) address {
+	a.offset += offset
+	return a
+}
+
+func (a address) indexed(index gpr, scale int) address {
+	a.index, a.scale = index, scale
+	return a
+}
+
+func (a address) displacement() string {
+	if a.field != "" {
+		return fmt.Sprintf("(%s+%d)", a.field, a.offset)
+	}
+	return fmt.Sprint(a.offset)
+}
+
+// listing is an assembly file in the making.
+type listing struct {
+	bytes.Buffer
+	constants []uint64
+	labels    int
+}
+
+func (l *listing) line(format string, args ...any) { fmt.Fprintf(l, "\t"+format+"\n", args...) }
+func (l *listing) label(name string)               { fmt.Fprintf(l, "%s:\n", name) }
+
+func (l *listing) text(name string, frameBytes int) {
+	l.labels = 0
+	fmt.Fprintf(l, "\nTEXT ·%s(SB), 0, $%d-8\n", name, frameBytes)
+}
+
+func (l *listing) newLabel(purpose string) string {
+	l.labels++
+	return fmt.Sprint(purpose, l.labels)
+}
+
+// table returns the byte offset of consecutive words in the file's constants.
+func (l *listing) table(words ...uint64) int {
+	for i := range len(l.constants) - len(words) + 1 {
+		if slices.Equal(l.constants[i:i+len(words)], words) {
+			return 8 * i
+		}
+	}
+	l.constants = append(l.constants, words...)
+	return 8 * (len(l.constants) - len(words))
+}
+
+// lanesTable is table for a vector whose lanes are given by a function.
+func (s *isa) lanesTable(count int, lane func(i int) uint64) int {
+	words := make([]uint64, count*s.bits/64)
+	for i := range count {
+		words[i*s.bits/64] |= (lane(i) & (1<<s.bits - 1)) << (i * s.bits % 64)
+	}
+	return s.table(words...)
+}
+
+func (l *listing) finish() []byte {
+	l.WriteString("\n")
+	for i, word := range l.constants {
+		fmt.Fprintf(l, "DATA constants<>+%d(SB)/8, $%#016x\n", 8*i, word)
+	}
+	fmt.Fprintf(l, "GLOBL constants<>(SB), RODATA|NOPTR, $%d\n", 8*len(l.constants))
+	return l.Bytes()
+}
+
+// addField adds the integer at from to the one at to, through two free registers.
+func addField(m machine, to, from address, a, b gpr) {
+	m.loadInt(a, to)
+	m.loadInt(b, from)
+	m.pointAt(a, at(a).indexed(b, 1))
+	m.storeInt(a, to)
+}
+
+func countDown(m machine, counter gpr, label string) {
+	m.pointAt(counter, at(counter).plus(-1))
+	m.branchOn(counter, "NE", 0, label)
+}

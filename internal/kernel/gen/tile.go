@@ -1,0 +1,224 @@
+package main
+
+// The integer registers of a matrix tile.
+const (
+	depthLeft = firstFree + iota
+	tapsLeft
+	tap
+	bRow
+	bStride
+	aStep
+	aStride
+	aStride3
+	aRows // one register for each five rows: three at most
+)
+
+// The frame of a matrix tile.
+const (
+	slotA = iota
+	slotC
+	slotD
+	slotRepeat
+	tileSlots
+)
+
+// prefetchDepth is the depth from which a tile runs long enough for a prefetch of D to pay.
+const prefetchDepth = 64
+
+type tileWriter struct {
+	machine
+	tileShape
+}
+
+func (t tileWriter) sum(row, vector int) vreg { return vreg(row*t.vectors + vector) }
+func (t tileWriter) spare(i int) vreg         { return vreg(t.rows*t.vectors + i) }
+
+func (t tileWriter) isPartial(vector int) bool { return t.partial && vector == t.vectors-1 }
+
+func (t tileWriter) vector(row gpr, i int) address { return at(row).plus(i * t.info().vectorBytes) }
+
+// writeTile writes the kernel that kernel.TileArgs describes, for one shape.
+func writeTile(m machine, name string, shape tileShape) {
+	t := tileWriter{m, shape}
+	m.enter(name, 8*tileSlots)
+	if t.partial {
+		m.loadInt(depthLeft, field("TileArgs_Cols"))
+		m.pointAt(depthLeft, at(depthLeft).plus(-(t.vectors-1)*m.info().lanes()))
+		m.setPartial(depthLeft)
+	}
+	for i, name := range []string{slotA: "A", slotC: "C", slotD: "D", slotRepeat: "Repeat"} {
+		m.loadInt(tap, field("TileArgs_"+name))
+		m.storeInt(tap, slot(i))
+	}
+	m.loadInt(bStride, field("TileArgs_BRow"))
+	m.loadInt(aStep, field("TileArgs_ACol"))
+	m.loadInt(aStride, field("TileArgs_ARow"))
+	m.pointAt(aStride3, at(aStride).indexed(aStride, 2))
+
+	m.info().label("tile")
+	t.prefetchAddend()
+	for i := range t.rows * t.vectors {
+		m.constant(vreg(i), 0)
+	}
+	t.multiply()
+	t.finish()
+	m.loadInt(tap, slot(slotA))
+	m.pointAt(bRow, at(aStride))
+	m.multiplyInt(bRow, t.rows)
+	m.pointAt(tap, at(tap).indexed(bRow, 1))
+	m.storeInt(tap, slot(slotA))
+	m.loadInt(tap, slot(slotRepeat))
+	m.pointAt(tap, at(tap).plus(-1))
+	m.storeInt(tap, slot(slotRepeat))
+	m.branchOn(tap, "NE", 0, "tile")
+	m.leave()
+}
+
+func (t tileWriter) prefetchAddend() {
+	t.loadInt(depthLeft, field("TileArgs_Depth"))
+	t.branchOn(depthLeft, "LT", prefetchDepth, "start")
+	t.loadInt(tap, slot(slotC))
+	t.loadInt(bRow, field("TileArgs_CRow"))
+	t.setInt(depthLeft, t.rows)
+	t.info().label("prefetch")
+	for offset := 0; offset < t.vectors*t.info().vectorBytes; offset += 64 {
+		t.prefetch(at(tap).plus(offset))
+	}
+	t.pointAt(tap, at(tap).indexed(bRow, 1))
+	countDown(t, depthLeft, "prefetch")
+	t.info().label("start")
+}
+
+func (t tileWriter) elementOfA(row int) address {
+	base := at(aRows + gpr(row/5))
+	return [...]address{base, base.indexed(aStride, 1), base.indexed(aStride, 2), base.indexed(aStride3, 1), base.indexed(aStride, 4)}[row%5]
+}
+
+func (t tileWriter) multiply() {
+	bases := gpr((t.rows + 4) / 5)
+	t.loadInt(tap, field("TileArgs_Taps"))
+	t.loadInt(tapsLeft, field("TileArgs_TapCount"))
+	t.info().label("tap")
+	for _, start := range []struct {
+		register gpr
+		origin   address
+		offset   string
+	}{{aRows, slot(slotA), "Tap_A"}, {bRow, field("TileArgs_B"), "Tap_B"}} {
+		t.loadInt(start.register, start.origin)
+		t.loadInt(depthLeft, address{base: tap, field: start.offset})
+		t.pointAt(start.register, at(start.register).indexed(depthLeft, 1))
+	}
+	for base := aRows + 1; base < aRows+bases; base++ {
+		t.pointAt(base, at(base-1).indexed(aStride, 4))
+		t.pointAt(base, at(base).indexed(aStride, 1))
+	}
+	t.loadInt(depthLeft, field("TileArgs_Depth"))
+
+	t.info().label("step")
+	t.step()
+	for base := aRows; base < aRows+bases; base++ {
+		t.pointAt(base, at(base).indexed(aStep, 1))
+	}
+	t.pointAt(bRow, at(bRow).indexed(bStride, 1))
+	countDown(t, depthLeft, "step")
+
+	t.pointAt(tap, address{base: tap, field: "Tap__size"})
+	countDown(t, tapsLeft, "tap")
+}
+
+// step adds one column of A times one row of B.
+func (t tileWriter) step() {
+	a := t.spare(0)
+	if t.rows == 1 { // each vector of B is used once, so one register serves
+		t.broadcast(a, t.elementOfA(0))
+		for v := range t.vectors {
+			t.load(t.spare(1), t.vector(bRow, v), t.isPartial(v))
+			t.accumulate(t.sum(0, v), a, t.spare(1))
+		}
+		return
+	}
+	for v := range t.vectors {
+		t.load(t.spare(1+v), t.vector(bRow, v), t.isPartial(v))
+	}
+	for row := range t.rows {
+		t.broadcast(a, t.elementOfA(row))
+		for v := range t.vectors {
+			t.accumulate(t.sum(row, v), a, t.spare(1+v))
+		}
+	}
+}
+
+// finish stores Alpha·sum + D, and leaves C and D at the next tile.
+func (t tileWriter) finish() {
+	c, d, cStride, dStride := tap, bRow, tapsLeft, depthLeft
+	alpha, value := t.spare(0), t.spare(1)
+	t.broadcast(alpha, field("TileArgs_Alpha"))
+	t.loadInt(c, slot(slotC))
+	t.loadInt(d, slot(slotD))
+	t.loadInt(cStride, field("TileArgs_CRow"))
+	t.loadInt(dStride, field("TileArgs_DRow"))
+	for row := range t.rows {
+		for v := range t.vectors {
+			t.load(value, t.vector(d, v), t.isPartial(v))
+			t.accumulate(value, t.sum(row, v), alpha)
+			t.store(value, t.vector(c, v), t.isPartial(v))
+		}
+		t.pointAt(c, at(c).indexed(cStride, 1))
+		t.pointAt(d, at(d).indexed(dStride, 1))
+	}
+	t.storeInt(c, slot(slotC))
+	t.storeInt(d, slot(slotD))
+}
+
+// writeTranspose writes the kernel that kernel.TransposeArgs describes. Zipping
+// row i with row i + lanes/2, log₂(lanes) times over, transposes a square block.
+func writeTranspose(m machine, name string) {
+	const dst, src, dstStride, srcStride, blocks, row = firstFree, firstFree + 1, firstFree + 2, firstFree + 3, firstFree + 4, firstFree + 5
+	m.enter(name, 0)
+	for i, name := range []string{"Dst", "Src", "DstRow", "SrcRow", "Blocks"} {
+		m.loadInt(firstFree+gpr(i), field("TransposeArgs_"+name))
+	}
+	lanes := m.info().lanes()
+	m.info().label("block")
+	m.pointAt(row, at(src))
+	var rows []vreg
+	for i := range lanes {
+		rows = append(rows, vreg(i))
+		m.load(rows[i], at(row), false)
+		m.pointAt(row, at(row).indexed(srcStride, 1))
+	}
+	low, high := vreg(lanes), vreg(lanes+1)
+	for round := 1; round < lanes; round *= 2 {
+		var zipped []vreg
+		for i := range lanes / 2 {
+			m.zip(low, high, rows[i], rows[i+lanes/2])
+			zipped = append(zipped, low, high)
+			low, high = rows[i], rows[i+lanes/2]
+		}
+		rows = zipped
+	}
+	for _, v := range rows {
+		m.store(v, at(dst), false)
+		m.pointAt(dst, at(dst).indexed(dstStride, 1))
+	}
+	m.pointAt(src, at(src).plus(m.info().vectorBytes))
+	countDown(m, blocks, "block")
+	m.leave()
+}
+
+// peakChains matches kernel.PeakChains.
+const peakChains = 12
+
+func writePeak(m machine, name string) {
+	m.enter(name, 0)
+	m.loadInt(depthLeft, field("TileArgs_Depth"))
+	for v := range vreg(peakChains + 1) {
+		m.constant(v, 0)
+	}
+	m.info().label("round")
+	for v := range vreg(peakChains) {
+		m.accumulate(v, peakChains, peakChains)
+	}
+	countDown(m, depthLeft, "round")
+	m.leave()
+}

@@ -1,0 +1,210 @@
+package main
+
+import "fmt"
+
+// x86 is AVX-512 or AVX2 with FMA.
+type x86 struct {
+	isa
+	wide bool
+}
+
+func avx512(bits int, out *listing) machine {
+	tiles := []tileShape{{1, 16, false}, {1, 8, false}, {6, 4, true}, {8, 3, true}, {12, 2, true}, {12, 1, true}}
+	return &x86{isa{out, "avx512", bits, 64, 31, true, tiles}, true}
+}
+
+func avx2(bits int, out *listing) machine {
+	tiles := []tileShape{{1, 8, false}, {4, 3, false}, {6, 2, false}, {8, 1, true}}
+	return &x86{isa{out, "avx2", bits, 32, 14, false, tiles}, false}
+}
+
+// avx2Mask holds the partial lanes; AVX-512 keeps them in K1.
+const avx2Mask = "Y15"
+
+func (m *x86) gpr(r gpr) string {
+	return [...]string{"", "SP", "AX", "BX", "CX", "DX", "SI", "DI", "R8", "R9", "R10", "R11", "R12", "R13", "R14"}[r]
+}
+
+func (m *x86) vec(v vreg) string {
+	if m.wide {
+		return fmt.Sprint("Z", v)
+	}
+	return fmt.Sprint("Y", v)
+}
+
+func (m *x86) scratch() string { return m.vec(vreg(m.registers)) }
+
+func (m *x86) typed(single, double string) string {
+	if m.bits == 32 {
+		return single
+	}
+	return double
+}
+
+func (m *x86) packed(stem string) string { return stem + m.typed("PS", "PD") }
+
+func (m *x86) address(a address) string {
+	text := fmt.Sprintf("%s(%s)", a.displacement(), m.gpr(a.base))
+	if a.index != none {
+		text += fmt.Sprintf("(%s*%d)", m.gpr(a.index), a.scale)
+	}
+	return text
+}
+
+func (m *x86) enter(name string, frameBytes int) {
+	m.text(name, frameBytes)
+	m.line("MOVQ a+0(FP), AX")
+}
+
+func (m *x86) leave() {
+	m.line("VZEROUPPER")
+	m.line("RET")
+}
+
+func (m *x86) jump(label string) { m.line("JMP %s", label) }
+
+func (m *x86) branch(a gpr, condition string, b gpr, label string) {
+	m.line("CMPQ %s, %s", m.gpr(a), m.gpr(b))
+	m.line("J%s %s", condition, label)
+}
+
+func (m *x86) branchOn(a gpr, condition string, b int, label string) {
+	m.line("CMPQ %s, $%d", m.gpr(a), b)
+	m.line("J%s %s", condition, label)
+}
+
+func (m *x86) setInt(dst gpr, v int)           { m.line("MOVQ $%d, %s", v, m.gpr(dst)) }
+func (m *x86) loadInt(dst gpr, from address)   { m.line("MOVQ %s, %s", m.address(from), m.gpr(dst)) }
+func (m *x86) storeInt(src gpr, to address)    { m.line("MOVQ %s, %s", m.gpr(src), m.address(to)) }
+func (m *x86) pointAt(dst gpr, to address)     { m.line("LEAQ %s, %s", m.address(to), m.gpr(dst)) }
+func (m *x86) andInt(dst, src gpr)             { m.line("ANDQ %s, %s", m.gpr(src), m.gpr(dst)) }
+func (m *x86) multiplyInt(dst gpr, factor int) { m.line("IMULQ $%d, %s", factor, m.gpr(dst)) }
+func (m *x86) prefetch(at address)             { m.line("PREFETCHT1 %s", m.address(at)) }
+
+func (m *x86) setPartial(lanes gpr) {
+	if m.wide {
+		m.line("MOVQ $-1, R14")
+		m.line("BZHIQ %s, R14, R14", m.gpr(lanes))
+		m.line("KMOVW R14, K1")
+		return
+	}
+	m.line("VMOVQ %s, X15", m.gpr(lanes))
+	m.line("VPBROADCAST%s X15, %s", m.typed("D", "Q"), avx2Mask)
+	indices := m.lanesTable(m.lanes(), func(i int) uint64 { return uint64(i) })
+	m.line("VPCMPGT%s constants<>+%d(SB), %s, %[3]s", m.typed("D", "Q"), indices, avx2Mask)
+}
+
+func (m *x86) load(dst vreg, from address, partial bool) {
+	switch {
+	case !partial:
+		m.line("VMOVUPS %s, %s", m.address(from), m.vec(dst))
+	case m.wide:
+		m.line("%s.Z %s, K1, %s", m.packed("VMOVU"), m.address(from), m.vec(dst))
+	default:
+		m.line("%s %s, %s, %s", m.packed("VMASKMOV"), m.address(from), avx2Mask, m.vec(dst))
+	}
+}
+
+func (m *x86) store(src vreg, to address, partial bool) {
+	switch {
+	case !partial:
+		m.line("VMOVUPS %s, %s", m.vec(src), m.address(to))
+	case m.wide:
+		m.line("%s %s, K1, %s", m.packed("VMOVU"), m.vec(src), m.address(to))
+	default:
+		m.line("%s %s, %s, %s", m.packed("VMASKMOV"), m.vec(src), avx2Mask, m.address(to))
+	}
+}
+
+func (m *x86) blend(dst vreg, mask string, set, unset vreg) {
+	if m.wide {
+		m.line("%s %s, %s, %s, %s", m.packed("VBLENDM"), m.vec(set), m.vec(unset), mask, m.vec(dst))
+		return
+	}
+	m.line("%s %s, %s, %s, %s", m.packed("VBLENDV"), mask, m.vec(set), m.vec(unset), m.vec(dst))
+}
+
+func (m *x86) fillBeyondPartial(dst, src, fill vreg) {
+	mask := avx2Mask
+	if m.wide {
+		mask = "K1"
+	}
+	m.blend(dst, mask, src, fill)
+}
+
+func (m *x86) broadcast(dst vreg, from address) {
+	m.line("VBROADCASTS%s %s, %s", m.typed("S", "D"), m.address(from), m.vec(dst))
+}
+
+func (m *x86) storeLane(src vreg, to address) {
+	m.line("VMOVS%s X%d, %s", m.typed("S", "D"), src, m.address(to))
+}
+
+func (m *x86) constant(dst vreg, raw uint64) {
+	if raw == 0 {
+		m.compute(opXor, dst, 0, dst, dst)
+		return
+	}
+	m.line("VBROADCASTS%s constants<>+%d(SB), %s", m.typed("S", "D"), m.table(raw), m.vec(dst))
+}
+
+func (m *x86) move(dst, src vreg) { m.line("VMOVAPS %s, %s", m.vec(src), m.vec(dst)) }
+
+func (m *x86) compute(op opcode, dst vreg, count int, src ...vreg) {
+	d, a, whole := m.vec(dst), m.vec(src[0]), m.typed("D", "Q")
+	switch op {
+	case opSqrt:
+		m.line("%s %s, %s", m.packed("VSQRT"), a, d)
+	case opRound:
+		m.line("%s $8, %s, %s", m.packed(map[bool]string{true: "VRNDSCALE", false: "VROUND"}[m.wide]), a, d)
+	case opShiftLeft:
+		m.line("VPSLL%s $%d, %s, %s", whole, count, a, d)
+	case opShiftRight:
+		m.line("VPSRL%s $%d, %s, %s", whole, count, a, d)
+	case opAddInt:
+		m.line("VPADD%s %s, %s, %s", whole, m.vec(src[1]), a, d)
+	case opIfLess, opIfLessEqual, opIfEqual:
+		mask := m.scratch()
+		if m.wide {
+			mask = "K2"
+		}
+		predicate := map[opcode]int{opIfLess: 17, opIfLessEqual: 18, opIfEqual: 0}[op]
+		m.line("%s $%d, %s, %s, %s", m.packed("VCMP"), predicate, m.vec(src[1]), a, mask)
+		m.blend(dst, mask, src[2], src[3])
+	default:
+		stem := [...]string{opAdd: "VADD", opSub: "VSUB", opMul: "VMUL", opDiv: "VDIV", opMax: "VMAX", opMin: "VMIN",
+			opAnd: "VAND", opOr: "VOR", opXor: "VXOR", opScale: "VSCALEF"}[op]
+		m.line("%s %s, %s, %s", m.packed(stem), m.vec(src[1]), a, d)
+	}
+}
+
+func (m *x86) accumulate(sum, a, b vreg) {
+	m.line("%s %s, %s, %s", m.packed("VFMADD231"), m.vec(b), m.vec(a), m.vec(sum))
+}
+
+func (m *x86) swap(dst, src vreg, bytes int) {
+	d, s := m.vec(dst), m.vec(src)
+	switch {
+	case bytes <= 8:
+		m.line("VPERMILPS $%#x, %s, %s", map[int]int{4: 0xb1, 8: 0x4e}[bytes], s, d)
+	case m.wide:
+		m.line("VSHUFF64X2 $%#x, %s, %[2]s, %s", map[int]int{16: 0xb1, 32: 0x4e}[bytes], s, d)
+	default:
+		m.line("VPERM2F128 $1, %s, %[1]s, %s", s, d)
+	}
+}
+
+func (m *x86) zip(low, high, a, b vreg) {
+	if m.wide {
+		for half, dst := range []vreg{low, high} {
+			indices := m.lanesTable(m.lanes(), func(i int) uint64 { return uint64(half*m.lanes()/2 + i/2 + i%2*m.lanes()) })
+			m.line("VMOVUPS constants<>+%d(SB), %s", indices, m.vec(dst))
+			m.line("%s %s, %s, %s", m.packed("VPERMI2"), m.vec(b), m.vec(a), m.vec(dst))
+		}
+		return
+	}
+	m.line("%s %s, %s, %s", m.packed("VUNPCKL"), m.vec(b), m.vec(a), m.scratch())
+	m.line("%s %s, %s, %[2]s", m.packed("VUNPCKH"), m.vec(b), m.vec(a))
+	m.line("VPERM2F128 $0x20, %s, %s, %s", m.vec(b), m.scratch(), m.vec(low))
+	m.line("VPERM2F128 $0x31, %s, %s, %s", m.vec(b), m.scratch(), m.vec(high))
+}

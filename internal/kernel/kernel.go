@@ -1,0 +1,125 @@
+// Package kernel holds the innermost loops, in assembly for AVX-512, AVX2 and
+// NEON and in portable Go. Kernels trust their arguments; package backend does
+// the checking, blocking and threading.
+//
+// The files named *_gen* come from the descriptions in ./gen.
+package kernel
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/backtape/backtape/internal/elementwise"
+)
+
+//go:generate go run ./gen
+
+// Set is every kernel for one instruction set and element type.
+type Set struct {
+	Name  string
+	Lanes int
+	// Rows holds the row kernels by ID. An elementwise function with no vector
+	// description has none.
+	Rows [count]func(*Args)
+	// Tiles holds the matrix tiles, widest first.
+	Tiles []TileFamily
+	// Transpose turns square blocks of Lanes rows; nil in portable Go.
+	Transpose func(*TransposeArgs)
+	// Peak runs Depth rounds of PeakChains independent multiply-adds; nil in portable Go.
+	Peak func(*TileArgs)
+	// DotRows and DotCols are the shape of the largest Dot kernel.
+	DotRows, DotCols int
+}
+
+// PeakChains is the number of vector multiply-adds in one round of Set.Peak.
+const PeakChains = 12
+
+// ID names a row kernel: a loop over rows of consecutive elements that maps,
+// reduces, or does both in several passes.
+type ID int
+
+const elementwiseIDs = 4 * ID(elementwise.Count)
+
+// Forward returns the kernel for f. Its operands are the result, then f's operands.
+func Forward(f elementwise.Func) ID { return 4 * ID(f) }
+
+// Backward returns the kernel for f.Rule(operand). Its operands are the result,
+// then the variables that the rule uses.
+func Backward(f elementwise.Func, operand int) ID { return Forward(f) + 1 + ID(operand) }
+
+// MaxOperands is the most operands that a row kernel takes.
+const MaxOperands = 14
+
+// Args is the argument of a row kernel. Rows and Cols are at least 1.
+type Args struct {
+	Rows, Cols int
+	// Scalars each hold one element of the kernel's type in their first bytes.
+	Scalars  [10]uint64
+	Operands [MaxOperands]Operand
+}
+
+// Operand locates one operand of a row kernel. Strides are in bytes.
+type Operand struct {
+	Data      unsafe.Pointer
+	RowStride int
+	// Step is the element size, or 0 to repeat one element along the row. Only
+	// the inputs of elementwise kernels may repeat.
+	Step int
+}
+
+// TileFamily is the matrix tiles of one width.
+type TileFamily struct {
+	MinCols, MaxCols int
+	// ByHeight[i] computes tiles of i+1 rows.
+	ByHeight []func(*TileArgs)
+}
+
+// TileArgs asks for C = Alpha·A·B + D on Repeat tiles, one below the other.
+// The product is summed over Taps, each Depth deep. Strides are in bytes, and
+// rows of B, C and D are consecutive elements.
+type TileArgs struct {
+	A, B, C, D unsafe.Pointer
+	Taps       *Tap
+	TapCount   int
+	ARow, ACol int
+	BRow       int
+	CRow, DRow int
+	Cols       int
+	Depth      int
+	Repeat     int
+	Alpha      uint64 // as Args.Scalars
+}
+
+// Tap is one term of a sum of products: byte offsets into A and B.
+type Tap struct{ A, B int }
+
+// TransposeArgs asks for Blocks square blocks, side by side in Src, to be
+// written transposed, one below the other in Dst. Strides are in bytes.
+type TransposeArgs struct {
+	Dst, Src       unsafe.Pointer
+	DstRow, SrcRow int
+	Blocks         int
+}
+
+// Supported returns the float32 and float64 sets that this machine runs, fastest first.
+func Supported() [][2]*Set {
+	return append(accelerated(), [2]*Set{portable[float32](), portable[float64]()})
+}
+
+// EnvCPU is the environment variable that caps the instruction set.
+const EnvCPU = "BACKTAPE_CPU"
+
+// Choose returns the fastest supported sets that EnvCPU allows.
+func Choose() ([2]*Set, error) {
+	order := []string{"avx512", "avx2", "neon", "go"}
+	limit := strings.ToLower(os.Getenv(EnvCPU))
+	first := slices.Index(order, limit)
+	if first < 0 && limit != "" {
+		return [2]*Set{}, fmt.Errorf("%s is %q; use one of %s", EnvCPU, limit, strings.Join(order, ", "))
+	}
+	sets := Supported()
+	return sets[slices.IndexFunc(sets, func(s [2]*Set) bool { return slices.Index(order, s[0].Name) >= first })], nil
+}
