@@ -1,0 +1,141 @@
+// Package data reads examples from CSV, IDX, NumPy and image files, and serves them in shuffled
+// batches. Readers return errors; misuse of a [Dataset] panics with an [*autodiff.Error].
+package data
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	"github.com/backtape/backtape/autodiff"
+)
+
+type float interface{ float32 | float64 }
+
+// Dataset holds examples along the first axis of Inputs. Labels and Targets are each nil or have one
+// entry per example. Its methods copy, and panic if [Dataset.Check] fails.
+type Dataset struct {
+	Inputs  *autodiff.Array
+	Labels  []int           // classes, for classification
+	Targets *autodiff.Array // values, for regression
+}
+
+// Check reports a dataset with no inputs, or with parts of different lengths.
+func (d Dataset) Check() error {
+	n := rows(d.Inputs)
+	switch {
+	case n < 0:
+		return errors.New("the dataset needs Inputs with at least one axis")
+	case d.Labels != nil && len(d.Labels) != n:
+		return fmt.Errorf("the dataset has %d inputs but %d labels", n, len(d.Labels))
+	case d.Targets != nil && rows(d.Targets) != n:
+		return fmt.Errorf("the dataset has %d inputs but targets of shape %v", n, d.Targets.Shape())
+	}
+	return nil
+}
+
+// rows returns the length of the first axis, or -1 if there is none.
+func rows(a *autodiff.Array) int {
+	if a != nil {
+		if shape := a.Shape(); len(shape) > 0 {
+			return shape[0]
+		}
+	}
+	return -1
+}
+
+// Len returns the number of examples, which is 0 for the zero Dataset.
+func (d Dataset) Len() int { return max(rows(d.Inputs), 0) }
+
+// Subset returns the examples at the given indices. It panics if one is out of range.
+func (d Dataset) Subset(indices []int) Dataset {
+	d.mustCheck("Subset")
+	n := d.Len()
+	for _, index := range indices {
+		if index < 0 || index >= n {
+			misuse("Subset", "index %d is outside a dataset of %d examples", index, n)
+		}
+	}
+	return d.take(indices)
+}
+
+func (d Dataset) take(indices []int) Dataset {
+	subset := Dataset{Inputs: d.Inputs.Take(0, indices)}
+	if d.Targets != nil {
+		subset.Targets = d.Targets.Take(0, indices)
+	}
+	if d.Labels != nil {
+		subset.Labels = make([]int, len(indices))
+		for i, index := range indices {
+			subset.Labels[i] = d.Labels[index]
+		}
+	}
+	return subset
+}
+
+// Shuffle returns the examples in an order that depends only on seed and their number.
+func (d Dataset) Shuffle(seed uint64) Dataset {
+	d.mustCheck("Shuffle")
+	return d.take(permutation(d.Len(), seed, -1))
+}
+
+// Split deals the examples at random into two sets, the first with the given fraction of them,
+// rounded. It panics unless fraction is from 0 to 1.
+func (d Dataset) Split(fraction float64, seed uint64) (first, rest Dataset) {
+	d.mustCheck("Split")
+	if math.IsNaN(fraction) || fraction < 0 || fraction > 1 {
+		misuse("Split", "fraction %v is not from 0 to 1", fraction)
+	}
+	order := permutation(d.Len(), seed, -1)
+	cut := int(math.Round(fraction * float64(len(order))))
+	return d.take(order[:cut]), d.take(order[cut:])
+}
+
+// permutation must not change between releases: resumed training depends on it.
+func permutation(n int, seed uint64, epoch int) []int {
+	var key [32]byte
+	binary.LittleEndian.PutUint64(key[:], seed)
+	binary.LittleEndian.PutUint64(key[8:], uint64(epoch))
+	return rand.New(rand.NewChaCha8(key)).Perm(n)
+}
+
+// Labels turns an array of class numbers, as read from an IDX or NumPy file, into labels. It must
+// have the shape [examples] or [examples, 1].
+func Labels(a *autodiff.Array) ([]int, error) {
+	if rows(a) != a.Size() {
+		return nil, fmt.Errorf("labels have the shape %v, not one number per example", a.Shape())
+	}
+	labels := make([]int, a.Size())
+	for i, v := range a.Float64s() {
+		if v != math.Trunc(v) || math.Abs(v) > math.MaxInt32 {
+			return nil, fmt.Errorf("label %v at index %d is not a class number", v, i)
+		}
+		labels[i] = int(v)
+	}
+	return labels, nil
+}
+
+// OneHot returns targets of shape [len(labels), classes] that are 1 at each label and 0 elsewhere.
+// It panics if a label is not from 0 to classes-1.
+func OneHot(labels []int, classes int, dtype autodiff.DType) *autodiff.Array {
+	values := autodiff.Zeros(autodiff.Float32, len(labels), classes).Float32s()
+	for i, label := range labels {
+		if label < 0 || label >= classes {
+			misuse("OneHot", "label %d at index %d is not one of %d classes", label, i, classes)
+		}
+		values[i*classes+label] = 1
+	}
+	return autodiff.NewArray(values, len(labels), classes).Cast(dtype)
+}
+
+func (d Dataset) mustCheck(op string) {
+	if err := d.Check(); err != nil {
+		misuse(op, "%v", err)
+	}
+}
+
+func misuse(op, format string, args ...any) {
+	panic(&autodiff.Error{Op: "data." + op, Message: fmt.Sprintf(format, args...)})
+}

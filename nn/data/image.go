@@ -1,0 +1,112 @@
+package data
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"image"
+	"image/color"
+	_ "image/gif" // These three register their formats for ReadImage.
+	_ "image/jpeg"
+	_ "image/png"
+	"io"
+
+	"github.com/backtape/backtape/autodiff"
+	"golang.org/x/image/draw"
+)
+
+const (
+	maxImagePixels = 1 << 26
+	maxImageSide   = 1 << 15
+)
+
+// LoadImage is [ReadImage] on a file.
+func LoadImage(path string) (image.Image, error) { return load(path, ReadImage) }
+
+// ReadImage decodes a PNG, JPEG or GIF image. Unlike [image.Decode] it first refuses one of over 2²⁶
+// pixels, or with a side of over 32,768, which a tiny file can claim.
+func ReadImage(r io.Reader) (image.Image, error) {
+	var header bytes.Buffer
+	config, _, err := image.DecodeConfig(io.TeeReader(r, &header))
+	if err != nil {
+		return nil, fmt.Errorf("not a PNG, JPEG or GIF image: %w", err)
+	}
+	if err := checkImageSize(image.Pt(config.Width, config.Height)); err != nil {
+		return nil, err
+	}
+	decoded, _, err := image.Decode(io.MultiReader(&header, r))
+	return decoded, err
+}
+
+func checkImageSize(size image.Point) error {
+	if min(size.X, size.Y) < 1 || max(size.X, size.Y) > maxImageSide || size.X*size.Y > maxImagePixels {
+		return fmt.Errorf("an image of %d×%d is empty or over the limit of %d pixels and %d a side", size.X, size.Y, maxImagePixels, maxImageSide)
+	}
+	return nil
+}
+
+// ImageOptions says how [FromImages] converts. The zero value keeps the size and gives RGB.
+type ImageOptions struct {
+	Grey          bool        // one channel, 0.299 R + 0.587 G + 0.114 B
+	Width, Height int         // if set, images are stretched to this size, bilinearly with antialiasing
+	Background    color.Color // what shows through transparent pixels; white if nil
+}
+
+// FromImages returns an array of shape [len(images), channels, height, width] with values from 0 to 1.
+func FromImages(dtype autodiff.DType, options ImageOptions, images ...image.Image) (*autodiff.Array, error) {
+	if len(images) == 0 {
+		return nil, errors.New("no images")
+	}
+	size := image.Pt(options.Width, options.Height)
+	resize := size != image.Point{}
+	for i, img := range images {
+		if img == nil {
+			return nil, fmt.Errorf("image %d is nil", i)
+		}
+		own := img.Bounds().Size()
+		if err := checkImageSize(own); err != nil {
+			return nil, fmt.Errorf("image %d: %w", i, err)
+		}
+		if first := images[0].Bounds().Size(); !resize && own != first {
+			return nil, fmt.Errorf("image %d is %d×%d but the first is %d×%d; set Width and Height to resize them", i, own.X, own.Y, first.X, first.Y)
+		}
+	}
+	if !resize {
+		size = images[0].Bounds().Size()
+	} else if err := checkImageSize(size); err != nil {
+		return nil, fmt.Errorf("options Width and Height: %w", err)
+	}
+	if dtype == autodiff.Float32 {
+		return fromImages[float32](images, size, options), nil
+	}
+	return fromImages[float64](images, size, options), nil
+}
+
+func fromImages[T float](images []image.Image, size image.Point, options ImageOptions) *autodiff.Array {
+	channels := [][3]float64{{1000, 0, 0}, {0, 1000, 0}, {0, 0, 1000}} // thousandths of R, G and B
+	if options.Grey {
+		channels = [][3]float64{{299, 587, 114}}
+	}
+	background := image.NewUniform(cmp.Or[color.Color](options.Background, color.White))
+	canvas := image.NewRGBA64(image.Rectangle{Max: size})
+	values := make([]T, 0, len(images)*len(channels)*size.X*size.Y)
+	for _, img := range images {
+		draw.Draw(canvas, canvas.Rect, background, image.Point{}, draw.Src)
+		if bounds := img.Bounds(); bounds.Size() == size {
+			draw.Draw(canvas, canvas.Rect, img, bounds.Min, draw.Over)
+		} else {
+			draw.BiLinear.Scale(canvas, canvas.Rect, img, bounds, draw.Over, nil)
+		}
+		for _, weight := range channels {
+			for y := range size.Y {
+				for x := range size.X {
+					c := canvas.RGBA64At(x, y)
+					sum := weight[0]*float64(c.R) + weight[1]*float64(c.G) + weight[2]*float64(c.B)
+					values = append(values, T(sum/(1000*0xffff)))
+				}
+			}
+		}
+	}
+	return autodiff.NewArray(values, len(images), len(channels), size.Y, size.X)
+}
