@@ -73,7 +73,7 @@ var idxFormat = arrayFormat{data.ReadIDX, map[string]*autodiff.Array{
 	idx(0x08, "abc", 2):                               "more data",
 	idx(0x08, "a", 10000, 10000):                      "truncated after 1 of 100000000",
 	idx(0x08, "", 1<<31, 1<<31, 4):                    "too large",
-	gzipped(idx(0x08, "", 200_000_000)):               "over the limit",
+	gzipped(idx(0x0d, "", 100_000_000)):               "over the limit",
 	gzipped(idx(0x08, strings.Repeat("a", 1<<22), 1)): "more data",
 	damageChecksum(gzipped(idx(0x08, "a", 1))):        "checksum",
 }}

@@ -109,7 +109,7 @@ var badFiles = map[string]string{ // content: part of the error
 	frame(object(member("a", "U8", "[1,1,1,1,1,1,1,1,1]", 0, 1)), "x"):        "9 axes",
 	frame(object(member("a", "U8", "[65536,65536,65536,65536]", 0, 0)), ""):   "too large",
 	frame(object(member("a", "U8", "[0,65536,65536,65536,65536]", 0, 0)), ""): "too large",
-	frame(object(member("a", "U8", "[200000000]", 0, 200000000)), "x"):        "truncated after 1 of",
+	frame(object(member("a", "U8", "[100000000]", 0, 100000000)), "x"):        "truncated after 1 of",
 	frame(object(member("a", "I64", "[]", 0, 8)), "\x01\x00\x00\x00\x00\x00\x20\x00"):    "9007199254740993 has no exact",
 	frame(object(member("a", "U8", "[2]", 0, 2), member("b", "U8", "[2]", 1, 3)), "xyz"): `"a" and "b" overlap`,
 	frame(object(member("a", "U8", "[1]", 0, 1), member("a", "U8", "[1]", 1, 2)), "xy"):  `duplicate key "a"`,
