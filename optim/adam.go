@@ -1,0 +1,62 @@
+package optim
+
+import (
+	"errors"
+	"math"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// Adam steps by w ← w − LR·m/(√v + Epsilon), where m and v are running means of g and g²,
+// corrected for having started at zero.
+type Adam struct {
+	LR           float64
+	Beta1, Beta2 float64 // how much of m and of v a step keeps
+	Epsilon      float64
+	WeightDecay  float64 // adds WeightDecay·w to g
+	Decoupled    bool    // makes WeightDecay shrink w by LR·WeightDecay·w instead, which is AdamW
+	Common
+}
+
+// NewAdam returns Adam with Beta1 0.9, Beta2 0.999 and Epsilon 1e-8.
+func NewAdam(params []*autodiff.Param, lr float64) *Adam {
+	o := &Adam{LR: lr, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}
+	o.init(o, params)
+	return o
+}
+
+// NewAdamW is NewAdam with a Decoupled WeightDecay of 0.01.
+func NewAdamW(params []*autodiff.Param, lr float64) *Adam {
+	o := NewAdam(params, lr)
+	o.WeightDecay, o.Decoupled = 0.01, true
+	return o
+}
+
+// Step updates the Params, or returns an error and changes nothing.
+func (o *Adam) Step(gradients autodiff.Gradients) error { return o.step(gradients) }
+
+func (o *Adam) check() error {
+	return errors.Join(atLeastZero("LR", o.LR), belowOne("Beta1", o.Beta1), belowOne("Beta2", o.Beta2),
+		positive("Epsilon", o.Epsilon), atLeastZero("WeightDecay", o.WeightDecay))
+}
+
+func (o *Adam) memoryNames() []string { return []string{"exp_avg", "exp_avg_sq"} }
+
+func (o *Adam) update(u *autodiff.Update, s *slot, factor float64) {
+	rate, decay, keep := o.LR*factor, o.WeightDecay, 1.0
+	if o.Decoupled {
+		decay, keep = 0, 1-rate*o.WeightDecay
+	}
+	filled1, filled2 := 1-math.Pow(o.Beta1, float64(s.steps)), 1-math.Pow(o.Beta2, float64(s.steps))
+	s.with(u, 2).Update(backend.Adam, -rate/filled1, decay,
+		o.Beta1, 1-o.Beta1, o.Beta2, 1-o.Beta2, 1/math.Sqrt(filled2), s.nonzero(o.Epsilon), keep)
+}
+
+// nonzero keeps an epsilon from rounding to 0 in float32, where a zero gradient would then give 0/0.
+func (s *slot) nonzero(epsilon float64) float64 {
+	if s.param.DType() == autodiff.Float32 {
+		return max(epsilon, 0x1p-126)
+	}
+	return epsilon
+}

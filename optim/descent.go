@@ -1,0 +1,120 @@
+package optim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/backtape/backtape/autodiff"
+)
+
+// Descent is the textbook loop: step against the gradient of a cost c until the steps lead nowhere.
+type Descent struct {
+	// Rate makes a step −Rate·∇c. With FixedLength it is the length of each step, along −∇c.
+	Rate        float64
+	FixedLength bool
+	// The descent has settled once the last Window steps together moved a distance of at most Tolerance.
+	// A Window of 0 means 10. A Tolerance of 0 means Rate·1e-6, or with FixedLength half a step.
+	Window    int
+	Tolerance float64
+	// MaxSteps is the limit on steps; 0 means 100,000.
+	MaxSteps int
+	// OnStep, if not nil, gets the cost at the start and after each step.
+	OnStep func(steps int, cost float64)
+}
+
+// Outcome is how a Descent ended.
+type Outcome struct {
+	Reason Reason
+	Steps  int
+	At     []float64 // the last point; for Params, as Flatten gives it
+	Cost   float64   // at that point
+}
+
+// Reason is why a Descent stopped.
+type Reason string
+
+// The reasons. The last two come with an error.
+const (
+	Settled   Reason = "settled"
+	StepLimit Reason = "reached the step limit"
+	Cancelled Reason = "cancelled"
+	Failed    Reason = "failed"
+)
+
+// Scalars descends a function of scalars from a starting point.
+func (d Descent) Scalars(ctx context.Context, cost func(x []autodiff.Scalar) autodiff.Scalar, start []float64) (Outcome, error) {
+	point := autodiff.NewParam(autodiff.NewArray(start))
+	return d.Params(ctx, []*autodiff.Param{point}, func(t *autodiff.Tape) autodiff.Tensor {
+		return cost(t.Param(point).Scalars()).Tensor(autodiff.Float64)
+	})
+}
+
+// Params descends a cost by changing params. If the cost or its gradient stops being finite,
+// it returns an error that wraps [autodiff.ErrNotFinite].
+func (d Descent) Params(ctx context.Context, params []*autodiff.Param, cost func(*autodiff.Tape) autodiff.Tensor) (Outcome, error) {
+	out := Outcome{Reason: Failed, At: Flatten(params)}
+	if err := d.complete(); err != nil {
+		return out, err
+	}
+	sgd, tape := NewSGD(params, d.Rate), autodiff.NewTape()
+	var trail [][]float64 // the points before the last Window steps
+	for ; ; out.Steps++ {
+		tape.Reset()
+		c := cost(tape)
+		if out.Cost = c.Item(); d.OnStep != nil {
+			d.OnStep(out.Steps, out.Cost)
+		}
+		switch {
+		case !finite(out.Cost):
+			return out, fmt.Errorf("optim: the cost is %v after %d steps: %w", out.Cost, out.Steps, autodiff.ErrNotFinite)
+		case len(trail) == d.Window && floats.Distance(trail[0], out.At, 2) <= d.Tolerance:
+			out.Reason = Settled
+			return out, nil
+		case out.Steps == d.MaxSteps:
+			out.Reason = StepLimit
+			return out, nil
+		case ctx.Err() != nil:
+			out.Reason = Cancelled
+			return out, context.Cause(ctx)
+		}
+		c.Backward()
+		if err := sgd.Step(d.direction(tape, sgd.params)); err != nil {
+			return out, err
+		}
+		if len(trail) == d.Window {
+			trail = slices.Delete(trail, 0, 1)
+		}
+		trail, out.At = append(trail, out.At), Flatten(params)
+	}
+}
+
+// complete fills in the defaults and checks the settings.
+func (d *Descent) complete() error {
+	tolerance := d.Rate * 1e-6
+	if d.FixedLength {
+		tolerance = d.Rate / 2
+	}
+	err := errors.Join(positive("Rate", d.Rate), atLeastZero("Tolerance", d.Tolerance),
+		atLeastZero("Window", float64(d.Window)), atLeastZero("MaxSteps", float64(d.MaxSteps)))
+	d.Window, d.Tolerance, d.MaxSteps = cmp.Or(d.Window, 10), cmp.Or(d.Tolerance, tolerance), cmp.Or(d.MaxSteps, 100_000)
+	return err
+}
+
+// direction returns the gradients, scaled to length 1 for steps of fixed length.
+func (d *Descent) direction(tape *autodiff.Tape, params []*autodiff.Param) autodiff.Gradients {
+	unit := &Clipped{Gradients: tape, shrink: 1, factor: 1}
+	if !d.FixedLength {
+		return tape
+	}
+	if norm := unit.norm(params); norm > 0 && finite(norm) {
+		root := 1 / math.Sqrt(norm) // twice, because 1/norm can overflow
+		unit.shrink, unit.factor = root, root
+	}
+	return unit
+}

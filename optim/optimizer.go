@@ -1,0 +1,178 @@
+package optim
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// Optimizer updates Params from their gradients.
+type Optimizer interface {
+	Step(autodiff.Gradients) error
+}
+
+// ErrSetting is wrapped by the error for a setting that is out of range.
+var ErrSetting = errors.New("optim: invalid setting")
+
+// Common is what all of this package's optimizers share.
+type Common struct {
+	// Schedule multiplies the rate by a factor that depends on the steps taken. Nil means 1.
+	Schedule Schedule
+	// MaxNorm, if positive, passes the gradients through [ClipNorm] first.
+	MaxNorm float64
+
+	params  []*autodiff.Param
+	slots   []*slot // one for each Param
+	members []Member
+	steps   int64
+	clipped Clipped
+}
+
+// Member is an optimizer that a [Group] can hold: an *SGD, *Adam or *RMSProp.
+type Member interface {
+	Optimizer
+	common() *Common
+	check() error
+	// memoryNames names a slot's memory, as PyTorch does.
+	memoryNames() []string
+	// update applies the rule to one Param, with the rate multiplied by factor.
+	update(u *autodiff.Update, s *slot, factor float64)
+}
+
+// slot is what an optimizer remembers of one Param.
+type slot struct {
+	param  *autodiff.Param
+	member Member
+	steps  int64              // the present one included, during an update
+	memory [2]*autodiff.Param // made on first use
+}
+
+func (c *Common) common() *Common { return c }
+
+func (c *Common) init(m Member, params []*autodiff.Param) {
+	c.params, c.members = distinct(params), []Member{m}
+	for _, p := range c.params {
+		c.slots = append(c.slots, &slot{param: p, member: m})
+	}
+}
+
+// Params returns the Params that the optimizer updates, each once.
+func (c *Common) Params() []*autodiff.Param { return slices.Clone(c.params) }
+
+// Steps returns the number of successful steps.
+func (c *Common) Steps() int { return int(c.steps) }
+
+// Observe reports a validation loss to the optimizer's [Plateau] schedules, if it has any.
+func (c *Common) Observe(loss float64) {
+	for _, p := range c.plateaus() {
+		p.Observe(loss)
+	}
+}
+
+func (c *Common) factor(step int64) float64 {
+	if c.Schedule == nil {
+		return 1
+	}
+	return c.Schedule.Factor(int(step))
+}
+
+// factorFor joins a group's schedule and its member's.
+func (c *Common) factorFor(m Member) float64 {
+	if own := m.common(); own != c {
+		return c.factor(c.steps) * own.factor(c.steps)
+	}
+	return c.factor(c.steps)
+}
+
+func (c *Common) checkSettings() error {
+	if err := atLeastZero("MaxNorm", c.MaxNorm); err != nil {
+		return err
+	}
+	for _, m := range c.members {
+		if own := m.common(); own != c && own.MaxNorm != 0 {
+			return fmt.Errorf("%w: set MaxNorm on the Group, not on a member", ErrSetting)
+		}
+		if err := errors.Join(m.check(), atLeastZero("the Schedule's factor", c.factorFor(m))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Common) step(gradients autodiff.Gradients) error {
+	if len(c.slots) == 0 {
+		return fmt.Errorf("%w: the optimizer has no Params; give them to its constructor", autodiff.ErrNoGradient)
+	}
+	if err := c.checkSettings(); err != nil {
+		return err
+	}
+	if c.MaxNorm > 0 && gradients != nil {
+		c.clipped = clipNorm(gradients, c.params, c.MaxNorm)
+		gradients = &c.clipped
+	}
+	var member Member
+	var factor float64
+	err := autodiff.Step(c, gradients, c.params, func(i int, u *autodiff.Update) {
+		s := c.slots[i]
+		if s.member != member {
+			member, factor = s.member, c.factorFor(s.member)
+		}
+		s.steps++
+		member.update(u, s, factor)
+	})
+	if err == nil {
+		c.steps++
+	}
+	return err
+}
+
+// with returns u's frame, holding the first n of the slot's memories as its state.
+func (s *slot) with(u *autodiff.Update, n int) *backend.Frame {
+	for i := range n {
+		if s.memory[i] == nil {
+			s.memory[i] = s.param.ZerosLike()
+		}
+	}
+	return (*backend.Sealed)(u.With(s.memory[:n]...)).Open()
+}
+
+func distinct(params []*autodiff.Param) []*autodiff.Param {
+	seen := make(map[*autodiff.Param]bool, len(params))
+	return slices.DeleteFunc(slices.Clone(params), func(p *autodiff.Param) bool {
+		repeated := seen[p]
+		seen[p] = true
+		return repeated
+	})
+}
+
+func trainable(p *autodiff.Param) bool { return !p.Frozen && !p.IsStatistic() }
+
+func require(ok bool, name string, value float64, want string) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf("%w: %s is %v, and must be %s", ErrSetting, name, value, want)
+}
+
+// A setting must fit a float32, which is what a float32 Param's kernel gets.
+func atLeastZero(name string, v float64) error {
+	return require(v >= 0 && v <= math.MaxFloat32, name, v, "finite and not negative")
+}
+
+func positive(name string, v float64) error {
+	return require(v > 0 && v <= math.MaxFloat32, name, v, "finite and positive")
+}
+
+func belowOne(name string, v float64) error {
+	return require(v >= 0 && v < 1, name, v, "at least 0 and below 1")
+}
+
+func misuse(op string, err error) {
+	if err != nil {
+		panic(&autodiff.Error{Op: op, Message: err.Error()})
+	}
+}

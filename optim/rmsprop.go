@@ -1,0 +1,44 @@
+package optim
+
+import (
+	"errors"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// RMSProp steps by w ← w − LR·g/(√v + Epsilon), where v is a running mean of g².
+type RMSProp struct {
+	LR          float64
+	Alpha       float64 // how much of v a step keeps
+	Epsilon     float64
+	Momentum    float64 // applies to g/(√v + Epsilon)
+	WeightDecay float64 // adds WeightDecay·w to g
+	Common
+}
+
+// NewRMSProp returns RMSProp with Alpha 0.99 and Epsilon 1e-8.
+func NewRMSProp(params []*autodiff.Param, lr float64) *RMSProp {
+	o := &RMSProp{LR: lr, Alpha: 0.99, Epsilon: 1e-8}
+	o.init(o, params)
+	return o
+}
+
+// Step updates the Params, or returns an error and changes nothing.
+func (o *RMSProp) Step(gradients autodiff.Gradients) error { return o.step(gradients) }
+
+func (o *RMSProp) check() error {
+	return errors.Join(atLeastZero("LR", o.LR), belowOne("Alpha", o.Alpha), positive("Epsilon", o.Epsilon),
+		atLeastZero("Momentum", o.Momentum), atLeastZero("WeightDecay", o.WeightDecay))
+}
+
+func (o *RMSProp) memoryNames() []string { return []string{"square_avg", momentumBuffer} }
+
+func (o *RMSProp) update(u *autodiff.Update, s *slot, factor float64) {
+	step, epsilon := -o.LR*factor, s.nonzero(o.Epsilon)
+	if o.Momentum == 0 {
+		s.with(u, 1).Update(backend.RMSProp, step, o.WeightDecay, o.Alpha, 1-o.Alpha, epsilon)
+		return
+	}
+	s.with(u, 2).Update(backend.RMSPropMomentum, step, o.WeightDecay, o.Alpha, 1-o.Alpha, epsilon, o.Momentum)
+}

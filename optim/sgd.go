@@ -1,0 +1,54 @@
+package optim
+
+import (
+	"errors"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// SGD is gradient descent, w ← w − LR·g, on one example, a mini-batch or a whole set.
+// With Momentum, the velocity v ← Momentum·v + (1 − Dampening)·g takes the place of g, and starts as g.
+type SGD struct {
+	LR          float64
+	Momentum    float64
+	Dampening   float64
+	Nesterov    bool    // step along g + Momentum·v; needs Momentum, and no Dampening
+	WeightDecay float64 // adds WeightDecay·w to g
+	Common
+}
+
+// NewSGD returns plain gradient descent.
+func NewSGD(params []*autodiff.Param, lr float64) *SGD {
+	o := &SGD{LR: lr}
+	o.init(o, params)
+	return o
+}
+
+// Step updates the Params, or returns an error and changes nothing.
+func (o *SGD) Step(gradients autodiff.Gradients) error { return o.step(gradients) }
+
+func (o *SGD) check() error {
+	return errors.Join(
+		atLeastZero("LR", o.LR), atLeastZero("Momentum", o.Momentum), atLeastZero("WeightDecay", o.WeightDecay),
+		require(o.Dampening >= 0 && o.Dampening <= 1, "Dampening", o.Dampening, "from 0 to 1"),
+		require(!o.Nesterov || o.Momentum != 0, "Momentum", o.Momentum, "positive for Nesterov"),
+		require(!o.Nesterov || o.Dampening == 0, "Dampening", o.Dampening, "0 for Nesterov"))
+}
+
+func (o *SGD) memoryNames() []string { return []string{momentumBuffer} }
+
+func (o *SGD) update(u *autodiff.Update, s *slot, factor float64) {
+	if o.Momentum == 0 {
+		s.with(u, 0).Update(backend.SGD, -o.LR*factor, o.WeightDecay)
+		return
+	}
+	gain, ofGradient, ofVelocity := 1-o.Dampening, 0.0, 1.0
+	if s.memory[0] == nil {
+		gain = 1
+	}
+	if o.Nesterov {
+		ofGradient, ofVelocity = 1, o.Momentum
+	}
+	s.with(u, 1).Update(backend.Momentum, -o.LR*factor, o.WeightDecay, o.Momentum, gain, ofGradient, ofVelocity)
+}
