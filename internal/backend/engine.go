@@ -31,6 +31,7 @@ type Engine struct {
 	args      kernel.Args
 	tile      kernel.TileArgs
 	transpose kernel.TransposeArgs
+	taps      []kernel.Tap
 	cells     [32]float64 // results of kernels that give a few numbers
 	total     float64     // this thread's part of totalAbs
 
@@ -120,6 +121,8 @@ func (e *Engine) split(n int, work float64, run func(h *Engine, from, to int)) {
 // setScalars sets the scalar arguments for the kernels that e runs next.
 func (e *Engine) setScalars(d DType, values ...float64) {
 	for i, v := range values {
-		store(d, unsafe.Pointer(&e.args.Scalars[i]), v)
+		store(d, e.scalar(i), v)
 	}
 }
+
+func (e *Engine) scalar(i int) unsafe.Pointer { return unsafe.Pointer(&e.args.Scalars[i]) }

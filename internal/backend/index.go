@@ -2,9 +2,6 @@ package backend
 
 import (
 	"unsafe"
-
-	"github.com/backtape/backtape/internal/elementwise"
-	"github.com/backtape/backtape/internal/kernel"
 )
 
 // These operations go by position. Indices are checked here, and are not negative.
@@ -80,7 +77,7 @@ func (e *Engine) AddAt(dst, x *View, axis int, indices []int) {
 	for o := range outer {
 		for k, index := range indices {
 			sum := sums.rowRange(o*length+index, o*length+index+1)
-			e.rows(kernel.Forward(elementwise.Add), sum, sum, sum, terms.rowRange(o*len(indices)+k, terms.rows))
+			e.rows(addKernel, sum, sum, sum, terms.rowRange(o*len(indices)+k, terms.rows))
 		}
 	}
 }

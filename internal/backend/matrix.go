@@ -111,8 +111,10 @@ func (e *Engine) rows(id kernel.ID, like matrix, operands ...matrix) {
 	sets[like.dtype].Rows[id](&e.args)
 }
 
-// zeros is long enough for the widest tile.
-var zeros = aligned(1024)
+// The bytes in a row of the widest tile, and of the widest with more than one row.
+const widestTile, widestTallTile = 1024, 256
+
+var zeros = aligned(widestTile)
 
 // zeroMatrix repeats one 0, for the operands of a kernel that may repeat.
 func zeroMatrix(like matrix) matrix {

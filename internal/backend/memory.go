@@ -85,6 +85,9 @@ func (p *pool) take(bytes int) *block {
 }
 
 func (b *block) release() {
+	if b == nil {
+		return
+	}
 	if b.refs--; b.refs == 0 {
 		b.next, b.pool.free[b.class] = b.pool.free[b.class], b
 	}
@@ -118,10 +121,8 @@ func (v *View) Retain() *View {
 
 // Release drops the reference that came with v or from Retain. Again, it does nothing.
 func (v *View) Release() {
-	if v.block != nil {
-		v.block.release()
-		v.block = nil
-	}
+	v.block.release()
+	v.block = nil
 }
 
 // Pooled reports whether v's storage is an Engine's, and so cannot change while v holds it.

@@ -100,7 +100,7 @@ var avx2F32 = Set{
 		MaskedSoftmax:                  avx2F32MaskedSoftmax,
 		Dot1:                           avx2F32Dot1,
 		Dot2:                           avx2F32Dot2,
-		MulAdd:                         avx2F32MulAdd,
+		Affine:                         avx2F32Affine,
 		LayerNorm:                      avx2F32LayerNorm,
 		LayerNormBackward:              avx2F32LayerNormBackward,
 		MaxPool:                        avx2F32MaxPool,
@@ -239,7 +239,7 @@ func avx2F32LogSoftmaxBackward(a *Args)
 func avx2F32MaskedSoftmax(a *Args)
 func avx2F32Dot1(a *Args)
 func avx2F32Dot2(a *Args)
-func avx2F32MulAdd(a *Args)
+func avx2F32Affine(a *Args)
 func avx2F32LayerNorm(a *Args)
 func avx2F32LayerNormBackward(a *Args)
 func avx2F32MaxPool(a *Args)
@@ -369,7 +369,7 @@ var avx2F64 = Set{
 		MaskedSoftmax:                  avx2F64MaskedSoftmax,
 		Dot1:                           avx2F64Dot1,
 		Dot2:                           avx2F64Dot2,
-		MulAdd:                         avx2F64MulAdd,
+		Affine:                         avx2F64Affine,
 		LayerNorm:                      avx2F64LayerNorm,
 		LayerNormBackward:              avx2F64LayerNormBackward,
 		MaxPool:                        avx2F64MaxPool,
@@ -508,7 +508,7 @@ func avx2F64LogSoftmaxBackward(a *Args)
 func avx2F64MaskedSoftmax(a *Args)
 func avx2F64Dot1(a *Args)
 func avx2F64Dot2(a *Args)
-func avx2F64MulAdd(a *Args)
+func avx2F64Affine(a *Args)
 func avx2F64LayerNorm(a *Args)
 func avx2F64LayerNormBackward(a *Args)
 func avx2F64MaxPool(a *Args)

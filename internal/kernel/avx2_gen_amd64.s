@@ -11164,7 +11164,7 @@ done5:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32MulAdd(SB), 0, $176-8
+TEXT ·avx2F32Affine(SB), 0, $232-8
 	MOVQ a+0(FP), AX
 	MOVQ (Args_Cols+0)(AX), SI
 	MOVQ $7, R8
@@ -11184,6 +11184,8 @@ TEXT ·avx2F32MulAdd(SB), 0, $176-8
 	MOVQ DI, 16(SP)
 	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 24(SP)
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
+	MOVQ DI, 32(SP)
 row:
 	MOVQ 8(SP), DI
 	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
@@ -11191,81 +11193,102 @@ row:
 	CMPQ CX, $0
 	JNE ready1
 	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
+	VMOVUPS Y0, 56(SP)
+	LEAQ 56(SP), DI
 	MOVQ $0, R8
 ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
+	MOVQ DI, 40(SP)
+	MOVQ R8, 48(SP)
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready2
 	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
+	VMOVUPS Y0, 104(SP)
+	LEAQ 104(SP), DI
 	MOVQ $0, R8
 ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
+	MOVQ DI, 88(SP)
+	MOVQ R8, 96(SP)
 	MOVQ 24(SP), DI
 	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready3
 	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
+	VMOVUPS Y0, 152(SP)
+	LEAQ 152(SP), DI
 	MOVQ $0, R8
 ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
+	MOVQ DI, 136(SP)
+	MOVQ R8, 144(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
+	MOVQ $-1, R8
+	CMPQ CX, $0
+	JNE ready4
+	VBROADCASTSS 0(DI), Y0
+	VMOVUPS Y0, 200(SP)
+	LEAQ 200(SP), DI
+	MOVQ $0, R8
+ready4:
+	MOVQ DI, 184(SP)
+	MOVQ R8, 192(SP)
 	MOVQ $0, CX
 	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE partial7
+whole5:
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
+	MOVQ 88(SP), DI
+	MOVQ 96(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
+	MOVQ 136(SP), DI
+	MOVQ 144(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VFMADD231PS Y1, Y0, Y2
+	MOVQ 184(SP), DI
+	MOVQ 192(SP), R8
+	ANDQ CX, R8
+	VMOVUPS 0(DI)(R8*1), Y3
+body6:
+	VSUBPS Y1, Y0, Y4
+	VFMADD231PS Y2, Y4, Y3
 	CMPQ CX, DX
-	JGE effects7
+	JGE effects8
 	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
+	VMOVUPS Y3, 0(DI)(CX*1)
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole4
-partial6:
+	JLT whole5
+partial7:
 	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE done9
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
+	MOVQ 88(SP), DI
+	MOVQ 96(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
+	MOVQ 136(SP), DI
+	MOVQ 144(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
+	MOVQ 184(SP), DI
+	MOVQ 192(SP), R8
+	ANDQ CX, R8
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y3
+	JMP body6
+effects8:
 	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done8:
+	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
+done9:
 	MOVQ 0(SP), DI
 	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
@@ -11282,6 +11305,10 @@ done8:
 	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
 	MOVQ DI, 24(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(DI)(R8*1), DI
+	MOVQ DI, 32(SP)
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE row
@@ -27591,7 +27618,7 @@ done5:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64MulAdd(SB), 0, $176-8
+TEXT ·avx2F64Affine(SB), 0, $232-8
 	MOVQ a+0(FP), AX
 	MOVQ (Args_Cols+0)(AX), SI
 	MOVQ $3, R8
@@ -27611,6 +27638,8 @@ TEXT ·avx2F64MulAdd(SB), 0, $176-8
 	MOVQ DI, 16(SP)
 	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 24(SP)
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
+	MOVQ DI, 32(SP)
 row:
 	MOVQ 8(SP), DI
 	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
@@ -27618,81 +27647,102 @@ row:
 	CMPQ CX, $0
 	JNE ready1
 	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
+	VMOVUPS Y0, 56(SP)
+	LEAQ 56(SP), DI
 	MOVQ $0, R8
 ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
+	MOVQ DI, 40(SP)
+	MOVQ R8, 48(SP)
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready2
 	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
+	VMOVUPS Y0, 104(SP)
+	LEAQ 104(SP), DI
 	MOVQ $0, R8
 ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
+	MOVQ DI, 88(SP)
+	MOVQ R8, 96(SP)
 	MOVQ 24(SP), DI
 	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready3
 	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
+	VMOVUPS Y0, 152(SP)
+	LEAQ 152(SP), DI
 	MOVQ $0, R8
 ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
+	MOVQ DI, 136(SP)
+	MOVQ R8, 144(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
+	MOVQ $-1, R8
+	CMPQ CX, $0
+	JNE ready4
+	VBROADCASTSD 0(DI), Y0
+	VMOVUPS Y0, 200(SP)
+	LEAQ 200(SP), DI
+	MOVQ $0, R8
+ready4:
+	MOVQ DI, 184(SP)
+	MOVQ R8, 192(SP)
 	MOVQ $0, CX
 	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE partial7
+whole5:
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
+	MOVQ 88(SP), DI
+	MOVQ 96(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
+	MOVQ 136(SP), DI
+	MOVQ 144(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VFMADD231PD Y1, Y0, Y2
+	MOVQ 184(SP), DI
+	MOVQ 192(SP), R8
+	ANDQ CX, R8
+	VMOVUPS 0(DI)(R8*1), Y3
+body6:
+	VSUBPD Y1, Y0, Y4
+	VFMADD231PD Y2, Y4, Y3
 	CMPQ CX, DX
-	JGE effects7
+	JGE effects8
 	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
+	VMOVUPS Y3, 0(DI)(CX*1)
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole4
-partial6:
+	JLT whole5
+partial7:
 	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE done9
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
+	MOVQ 88(SP), DI
+	MOVQ 96(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
+	MOVQ 136(SP), DI
+	MOVQ 144(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
+	MOVQ 184(SP), DI
+	MOVQ 192(SP), R8
+	ANDQ CX, R8
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y3
+	JMP body6
+effects8:
 	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done8:
+	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
+done9:
 	MOVQ 0(SP), DI
 	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
@@ -27709,6 +27759,10 @@ done8:
 	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
 	MOVQ DI, 24(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(DI)(R8*1), DI
+	MOVQ DI, 32(SP)
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE row

@@ -102,7 +102,7 @@ var avx512F32 = Set{
 		Dot2:                           avx512F32Dot2,
 		Dot3:                           avx512F32Dot3,
 		Dot4:                           avx512F32Dot4,
-		MulAdd:                         avx512F32MulAdd,
+		Affine:                         avx512F32Affine,
 		LayerNorm:                      avx512F32LayerNorm,
 		LayerNormBackward:              avx512F32LayerNormBackward,
 		MaxPool:                        avx512F32MaxPool,
@@ -268,7 +268,7 @@ func avx512F32Dot1(a *Args)
 func avx512F32Dot2(a *Args)
 func avx512F32Dot3(a *Args)
 func avx512F32Dot4(a *Args)
-func avx512F32MulAdd(a *Args)
+func avx512F32Affine(a *Args)
 func avx512F32LayerNorm(a *Args)
 func avx512F32LayerNormBackward(a *Args)
 func avx512F32MaxPool(a *Args)
@@ -421,7 +421,7 @@ var avx512F64 = Set{
 		Dot2:                           avx512F64Dot2,
 		Dot3:                           avx512F64Dot3,
 		Dot4:                           avx512F64Dot4,
-		MulAdd:                         avx512F64MulAdd,
+		Affine:                         avx512F64Affine,
 		LayerNorm:                      avx512F64LayerNorm,
 		LayerNormBackward:              avx512F64LayerNormBackward,
 		MaxPool:                        avx512F64MaxPool,
@@ -587,7 +587,7 @@ func avx512F64Dot1(a *Args)
 func avx512F64Dot2(a *Args)
 func avx512F64Dot3(a *Args)
 func avx512F64Dot4(a *Args)
-func avx512F64MulAdd(a *Args)
+func avx512F64Affine(a *Args)
 func avx512F64LayerNorm(a *Args)
 func avx512F64LayerNormBackward(a *Args)
 func avx512F64MaxPool(a *Args)

@@ -11746,7 +11746,7 @@ done5:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32MulAdd(SB), 0, $272-8
+TEXT ·avx512F32Affine(SB), 0, $360-8
 	MOVQ a+0(FP), AX
 	MOVQ (Args_Cols+0)(AX), SI
 	MOVQ $15, R8
@@ -11766,6 +11766,8 @@ TEXT ·avx512F32MulAdd(SB), 0, $272-8
 	MOVQ DI, 16(SP)
 	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 24(SP)
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
+	MOVQ DI, 32(SP)
 row:
 	MOVQ 8(SP), DI
 	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
@@ -11773,81 +11775,102 @@ row:
 	CMPQ CX, $0
 	JNE ready1
 	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
+	VMOVUPS Z0, 56(SP)
+	LEAQ 56(SP), DI
 	MOVQ $0, R8
 ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
+	MOVQ DI, 40(SP)
+	MOVQ R8, 48(SP)
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready2
 	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
+	VMOVUPS Z0, 136(SP)
+	LEAQ 136(SP), DI
 	MOVQ $0, R8
 ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
+	MOVQ DI, 120(SP)
+	MOVQ R8, 128(SP)
 	MOVQ 24(SP), DI
 	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready3
 	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
+	VMOVUPS Z0, 216(SP)
+	LEAQ 216(SP), DI
 	MOVQ $0, R8
 ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
+	MOVQ DI, 200(SP)
+	MOVQ R8, 208(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
+	MOVQ $-1, R8
+	CMPQ CX, $0
+	JNE ready4
+	VBROADCASTSS 0(DI), Z0
+	VMOVUPS Z0, 296(SP)
+	LEAQ 296(SP), DI
+	MOVQ $0, R8
+ready4:
+	MOVQ DI, 280(SP)
+	MOVQ R8, 288(SP)
 	MOVQ $0, CX
 	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE partial7
+whole5:
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
+	MOVQ 120(SP), DI
+	MOVQ 128(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
+	MOVQ 200(SP), DI
+	MOVQ 208(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VFMADD231PS Z1, Z0, Z2
+	MOVQ 280(SP), DI
+	MOVQ 288(SP), R8
+	ANDQ CX, R8
+	VMOVUPS 0(DI)(R8*1), Z3
+body6:
+	VSUBPS Z1, Z0, Z4
+	VFMADD231PS Z2, Z4, Z3
 	CMPQ CX, DX
-	JGE effects7
+	JGE effects8
 	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
+	VMOVUPS Z3, 0(DI)(CX*1)
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole4
-partial6:
+	JLT whole5
+partial7:
 	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE done9
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
+	MOVQ 120(SP), DI
+	MOVQ 128(SP), R8
 	ANDQ CX, R8
 	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
+	MOVQ 200(SP), DI
+	MOVQ 208(SP), R8
 	ANDQ CX, R8
 	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
+	MOVQ 280(SP), DI
+	MOVQ 288(SP), R8
+	ANDQ CX, R8
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z3
+	JMP body6
+effects8:
 	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done8:
+	VMOVUPS Z3, K1, 0(DI)(CX*1)
+done9:
 	MOVQ 0(SP), DI
 	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
@@ -11864,6 +11887,10 @@ done8:
 	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
 	MOVQ DI, 24(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(DI)(R8*1), DI
+	MOVQ DI, 32(SP)
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE row
@@ -32618,7 +32645,7 @@ done5:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64MulAdd(SB), 0, $272-8
+TEXT ·avx512F64Affine(SB), 0, $360-8
 	MOVQ a+0(FP), AX
 	MOVQ (Args_Cols+0)(AX), SI
 	MOVQ $7, R8
@@ -32638,6 +32665,8 @@ TEXT ·avx512F64MulAdd(SB), 0, $272-8
 	MOVQ DI, 16(SP)
 	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 24(SP)
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
+	MOVQ DI, 32(SP)
 row:
 	MOVQ 8(SP), DI
 	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
@@ -32645,81 +32674,102 @@ row:
 	CMPQ CX, $0
 	JNE ready1
 	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
+	VMOVUPS Z0, 56(SP)
+	LEAQ 56(SP), DI
 	MOVQ $0, R8
 ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
+	MOVQ DI, 40(SP)
+	MOVQ R8, 48(SP)
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready2
 	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
+	VMOVUPS Z0, 136(SP)
+	LEAQ 136(SP), DI
 	MOVQ $0, R8
 ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
+	MOVQ DI, 120(SP)
+	MOVQ R8, 128(SP)
 	MOVQ 24(SP), DI
 	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
 	MOVQ $-1, R8
 	CMPQ CX, $0
 	JNE ready3
 	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
+	VMOVUPS Z0, 216(SP)
+	LEAQ 216(SP), DI
 	MOVQ $0, R8
 ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
+	MOVQ DI, 200(SP)
+	MOVQ R8, 208(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
+	MOVQ $-1, R8
+	CMPQ CX, $0
+	JNE ready4
+	VBROADCASTSD 0(DI), Z0
+	VMOVUPS Z0, 296(SP)
+	LEAQ 296(SP), DI
+	MOVQ $0, R8
+ready4:
+	MOVQ DI, 280(SP)
+	MOVQ R8, 288(SP)
 	MOVQ $0, CX
 	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE partial7
+whole5:
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
+	MOVQ 120(SP), DI
+	MOVQ 128(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
+	MOVQ 200(SP), DI
+	MOVQ 208(SP), R8
 	ANDQ CX, R8
 	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VFMADD231PD Z1, Z0, Z2
+	MOVQ 280(SP), DI
+	MOVQ 288(SP), R8
+	ANDQ CX, R8
+	VMOVUPS 0(DI)(R8*1), Z3
+body6:
+	VSUBPD Z1, Z0, Z4
+	VFMADD231PD Z2, Z4, Z3
 	CMPQ CX, DX
-	JGE effects7
+	JGE effects8
 	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
+	VMOVUPS Z3, 0(DI)(CX*1)
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole4
-partial6:
+	JLT whole5
+partial7:
 	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
+	JGE done9
+	MOVQ 40(SP), DI
+	MOVQ 48(SP), R8
 	ANDQ CX, R8
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
+	MOVQ 120(SP), DI
+	MOVQ 128(SP), R8
 	ANDQ CX, R8
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
+	MOVQ 200(SP), DI
+	MOVQ 208(SP), R8
 	ANDQ CX, R8
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
+	MOVQ 280(SP), DI
+	MOVQ 288(SP), R8
+	ANDQ CX, R8
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z3
+	JMP body6
+effects8:
 	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done8:
+	VMOVUPD Z3, K1, 0(DI)(CX*1)
+done9:
 	MOVQ 0(SP), DI
 	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
@@ -32736,6 +32786,10 @@ done8:
 	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
 	LEAQ 0(DI)(R8*1), DI
 	MOVQ DI, 24(SP)
+	MOVQ 32(SP), DI
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(DI)(R8*1), DI
+	MOVQ DI, 32(SP)
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE row

@@ -35,8 +35,8 @@ const (
 	Dot3
 	// Dot4: out[i·DotCols+j] = Σ aᵢ·bⱼ over all rows. Operands: out, DotCols of b, 4 of a.
 	Dot4
-	// MulAdd: out = x·y + z. Operands: out, x, y, z; the inputs may repeat.
-	MulAdd
+	// Affine: out = (x − origin)·scale + shift. Operands: out, x, origin, scale, shift; the inputs may repeat.
+	Affine
 	// LayerNorm: Operands: out, x, 3 statistics a row, weight, bias. Scalars: n, centre (0 for RMSNorm), ε.
 	LayerNorm
 	// LayerNormBackward: dx = addend + …; adds to dWeight and dBias. Operands: dx, x, statistics, weight, dy, dWeight, dBias, addend. Scalars: n, centre.

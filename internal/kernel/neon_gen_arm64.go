@@ -102,7 +102,7 @@ var neonF32 = Set{
 		Dot2:                           neonF32Dot2,
 		Dot3:                           neonF32Dot3,
 		Dot4:                           neonF32Dot4,
-		MulAdd:                         neonF32MulAdd,
+		Affine:                         neonF32Affine,
 		LayerNorm:                      neonF32LayerNorm,
 		LayerNormBackward:              neonF32LayerNormBackward,
 		MaxPool:                        neonF32MaxPool,
@@ -257,7 +257,7 @@ func neonF32Dot1(a *Args)
 func neonF32Dot2(a *Args)
 func neonF32Dot3(a *Args)
 func neonF32Dot4(a *Args)
-func neonF32MulAdd(a *Args)
+func neonF32Affine(a *Args)
 func neonF32LayerNorm(a *Args)
 func neonF32LayerNormBackward(a *Args)
 func neonF32MaxPool(a *Args)
@@ -401,7 +401,7 @@ var neonF64 = Set{
 		Dot2:                           neonF64Dot2,
 		Dot3:                           neonF64Dot3,
 		Dot4:                           neonF64Dot4,
-		MulAdd:                         neonF64MulAdd,
+		Affine:                         neonF64Affine,
 		LayerNorm:                      neonF64LayerNorm,
 		LayerNormBackward:              neonF64LayerNormBackward,
 		MaxPool:                        neonF64MaxPool,
@@ -556,7 +556,7 @@ func neonF64Dot1(a *Args)
 func neonF64Dot2(a *Args)
 func neonF64Dot3(a *Args)
 func neonF64Dot4(a *Args)
-func neonF64MulAdd(a *Args)
+func neonF64Affine(a *Args)
 func neonF64LayerNorm(a *Args)
 func neonF64LayerNormBackward(a *Args)
 func neonF64MaxPool(a *Args)

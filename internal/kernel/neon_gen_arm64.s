@@ -15394,7 +15394,7 @@ done5:
 	VST1 V19.S[0], (R22)
 	RET
 
-TEXT ·neonF32MulAdd(SB), 0, $128-8
+TEXT ·neonF32Affine(SB), 0, $168-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (Args_Cols+0)(R0), R4
@@ -15417,6 +15417,8 @@ TEXT ·neonF32MulAdd(SB), 0, $128-8
 	MOVD R5, 24(RSP)
 	MOVD (Args_Operands+3*Operand__size+Operand_Data+0)(R0), R5
 	MOVD R5, 32(RSP)
+	MOVD (Args_Operands+4*Operand__size+Operand_Data+0)(R0), R5
+	MOVD R5, 40(RSP)
 row:
 	MOVD 16(RSP), R5
 	MOVD (Args_Operands+1*Operand__size+Operand_Step+0)(R0), R2
@@ -15424,124 +15426,156 @@ row:
 	CMP $0, R2
 	BNE ready1
 	VLD1R (R5), [V0.S4]
-	FMOVQ F0, 56(RSP)
-	ADD $56, RSP, R5
+	FMOVQ F0, 64(RSP)
+	ADD $64, RSP, R5
 	MOVD $0, R6
 ready1:
-	MOVD R5, 40(RSP)
-	MOVD R6, 48(RSP)
+	MOVD R5, 48(RSP)
+	MOVD R6, 56(RSP)
 	MOVD 24(RSP), R5
 	MOVD (Args_Operands+2*Operand__size+Operand_Step+0)(R0), R2
 	MOVD $-1, R6
 	CMP $0, R2
 	BNE ready2
 	VLD1R (R5), [V0.S4]
-	FMOVQ F0, 88(RSP)
-	ADD $88, RSP, R5
+	FMOVQ F0, 96(RSP)
+	ADD $96, RSP, R5
 	MOVD $0, R6
 ready2:
-	MOVD R5, 72(RSP)
-	MOVD R6, 80(RSP)
+	MOVD R5, 80(RSP)
+	MOVD R6, 88(RSP)
 	MOVD 32(RSP), R5
 	MOVD (Args_Operands+3*Operand__size+Operand_Step+0)(R0), R2
 	MOVD $-1, R6
 	CMP $0, R2
 	BNE ready3
 	VLD1R (R5), [V0.S4]
-	FMOVQ F0, 120(RSP)
-	ADD $120, RSP, R5
+	FMOVQ F0, 128(RSP)
+	ADD $128, RSP, R5
 	MOVD $0, R6
 ready3:
-	MOVD R5, 104(RSP)
-	MOVD R6, 112(RSP)
+	MOVD R5, 112(RSP)
+	MOVD R6, 120(RSP)
+	MOVD 40(RSP), R5
+	MOVD (Args_Operands+4*Operand__size+Operand_Step+0)(R0), R2
+	MOVD $-1, R6
+	CMP $0, R2
+	BNE ready4
+	VLD1R (R5), [V0.S4]
+	FMOVQ F0, 160(RSP)
+	ADD $160, RSP, R5
+	MOVD $0, R6
+ready4:
+	MOVD R5, 144(RSP)
+	MOVD R6, 152(RSP)
 	MOVD $0, R2
 	CMP R3, R2
-	BGE partial6
-whole4:
-	MOVD 40(RSP), R5
-	MOVD 48(RSP), R6
+	BGE partial7
+whole5:
+	MOVD 48(RSP), R5
+	MOVD 56(RSP), R6
 	AND R2, R6
 	ADD R6<<0, R5, R22
 	FMOVQ 0(R22), F0
-	MOVD 72(RSP), R5
-	MOVD 80(RSP), R6
+	MOVD 80(RSP), R5
+	MOVD 88(RSP), R6
 	AND R2, R6
 	ADD R6<<0, R5, R22
 	FMOVQ 0(R22), F1
-	MOVD 104(RSP), R5
-	MOVD 112(RSP), R6
+	MOVD 112(RSP), R5
+	MOVD 120(RSP), R6
 	AND R2, R6
 	ADD R6<<0, R5, R22
 	FMOVQ 0(R22), F2
-body5:
-	VFMLA V1.S4, V0.S4, V2.S4
+	MOVD 144(RSP), R5
+	MOVD 152(RSP), R6
+	AND R2, R6
+	ADD R6<<0, R5, R22
+	FMOVQ 0(R22), F3
+body6:
+	WORD $0x4ea1d404 // FSUB V4
+	VFMLA V2.S4, V4.S4, V3.S4
 	CMP R3, R2
-	BGE effects7
+	BGE effects8
 	MOVD 8(RSP), R5
 	ADD R2<<0, R5, R22
-	FMOVQ F2, 0(R22)
+	FMOVQ F3, 0(R22)
 	ADD $16, R2, R2
 	CMP R3, R2
-	BLT whole4
-partial6:
+	BLT whole5
+partial7:
 	CMP R4, R2
-	BGE done8
-	MOVD 40(RSP), R5
-	MOVD 48(RSP), R6
+	BGE done9
+	MOVD 48(RSP), R5
+	MOVD 56(RSP), R6
 	AND R2, R6
 	VMOVI $0, V0.B16
 	ADD R6<<0, R5, R22
 	MOVD R22, R23
 	VLD1.P 4(R23), V0.S[0]
 	CMP $1, R21
-	BEQ lanes9
+	BEQ lanes10
 	VLD1.P 4(R23), V0.S[1]
 	CMP $2, R21
-	BEQ lanes9
+	BEQ lanes10
 	VLD1.P 4(R23), V0.S[2]
-lanes9:
-	MOVD 72(RSP), R5
-	MOVD 80(RSP), R6
+lanes10:
+	MOVD 80(RSP), R5
+	MOVD 88(RSP), R6
 	AND R2, R6
 	VMOVI $0, V1.B16
 	ADD R6<<0, R5, R22
 	MOVD R22, R23
 	VLD1.P 4(R23), V1.S[0]
 	CMP $1, R21
-	BEQ lanes10
+	BEQ lanes11
 	VLD1.P 4(R23), V1.S[1]
 	CMP $2, R21
-	BEQ lanes10
+	BEQ lanes11
 	VLD1.P 4(R23), V1.S[2]
-lanes10:
-	MOVD 104(RSP), R5
-	MOVD 112(RSP), R6
+lanes11:
+	MOVD 112(RSP), R5
+	MOVD 120(RSP), R6
 	AND R2, R6
 	VMOVI $0, V2.B16
 	ADD R6<<0, R5, R22
 	MOVD R22, R23
 	VLD1.P 4(R23), V2.S[0]
 	CMP $1, R21
-	BEQ lanes11
+	BEQ lanes12
 	VLD1.P 4(R23), V2.S[1]
 	CMP $2, R21
-	BEQ lanes11
+	BEQ lanes12
 	VLD1.P 4(R23), V2.S[2]
-lanes11:
-	B body5
-effects7:
+lanes12:
+	MOVD 144(RSP), R5
+	MOVD 152(RSP), R6
+	AND R2, R6
+	VMOVI $0, V3.B16
+	ADD R6<<0, R5, R22
+	MOVD R22, R23
+	VLD1.P 4(R23), V3.S[0]
+	CMP $1, R21
+	BEQ lanes13
+	VLD1.P 4(R23), V3.S[1]
+	CMP $2, R21
+	BEQ lanes13
+	VLD1.P 4(R23), V3.S[2]
+lanes13:
+	B body6
+effects8:
 	MOVD 8(RSP), R5
 	ADD R2<<0, R5, R22
 	MOVD R22, R23
-	VST1.P V2.S[0], 4(R23)
+	VST1.P V3.S[0], 4(R23)
 	CMP $1, R21
-	BEQ lanes12
-	VST1.P V2.S[1], 4(R23)
+	BEQ lanes14
+	VST1.P V3.S[1], 4(R23)
 	CMP $2, R21
-	BEQ lanes12
-	VST1.P V2.S[2], 4(R23)
-lanes12:
-done8:
+	BEQ lanes14
+	VST1.P V3.S[2], 4(R23)
+lanes14:
+done9:
 	MOVD 8(RSP), R5
 	MOVD (Args_Operands+0*Operand__size+Operand_RowStride+0)(R0), R6
 	ADD R6<<0, R5, R5
@@ -15558,6 +15592,10 @@ done8:
 	MOVD (Args_Operands+3*Operand__size+Operand_RowStride+0)(R0), R6
 	ADD R6<<0, R5, R5
 	MOVD R5, 32(RSP)
+	MOVD 40(RSP), R5
+	MOVD (Args_Operands+4*Operand__size+Operand_RowStride+0)(R0), R6
+	ADD R6<<0, R5, R5
+	MOVD R5, 40(RSP)
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE row
@@ -37983,7 +38021,7 @@ done5:
 	VST1 V19.D[0], (R22)
 	RET
 
-TEXT ·neonF64MulAdd(SB), 0, $128-8
+TEXT ·neonF64Affine(SB), 0, $168-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (Args_Cols+0)(R0), R4
@@ -38006,6 +38044,8 @@ TEXT ·neonF64MulAdd(SB), 0, $128-8
 	MOVD R5, 24(RSP)
 	MOVD (Args_Operands+3*Operand__size+Operand_Data+0)(R0), R5
 	MOVD R5, 32(RSP)
+	MOVD (Args_Operands+4*Operand__size+Operand_Data+0)(R0), R5
+	MOVD R5, 40(RSP)
 row:
 	MOVD 16(RSP), R5
 	MOVD (Args_Operands+1*Operand__size+Operand_Step+0)(R0), R2
@@ -38013,100 +38053,126 @@ row:
 	CMP $0, R2
 	BNE ready1
 	VLD1R (R5), [V0.D2]
-	FMOVQ F0, 56(RSP)
-	ADD $56, RSP, R5
+	FMOVQ F0, 64(RSP)
+	ADD $64, RSP, R5
 	MOVD $0, R6
 ready1:
-	MOVD R5, 40(RSP)
-	MOVD R6, 48(RSP)
+	MOVD R5, 48(RSP)
+	MOVD R6, 56(RSP)
 	MOVD 24(RSP), R5
 	MOVD (Args_Operands+2*Operand__size+Operand_Step+0)(R0), R2
 	MOVD $-1, R6
 	CMP $0, R2
 	BNE ready2
 	VLD1R (R5), [V0.D2]
-	FMOVQ F0, 88(RSP)
-	ADD $88, RSP, R5
+	FMOVQ F0, 96(RSP)
+	ADD $96, RSP, R5
 	MOVD $0, R6
 ready2:
-	MOVD R5, 72(RSP)
-	MOVD R6, 80(RSP)
+	MOVD R5, 80(RSP)
+	MOVD R6, 88(RSP)
 	MOVD 32(RSP), R5
 	MOVD (Args_Operands+3*Operand__size+Operand_Step+0)(R0), R2
 	MOVD $-1, R6
 	CMP $0, R2
 	BNE ready3
 	VLD1R (R5), [V0.D2]
-	FMOVQ F0, 120(RSP)
-	ADD $120, RSP, R5
+	FMOVQ F0, 128(RSP)
+	ADD $128, RSP, R5
 	MOVD $0, R6
 ready3:
-	MOVD R5, 104(RSP)
-	MOVD R6, 112(RSP)
+	MOVD R5, 112(RSP)
+	MOVD R6, 120(RSP)
+	MOVD 40(RSP), R5
+	MOVD (Args_Operands+4*Operand__size+Operand_Step+0)(R0), R2
+	MOVD $-1, R6
+	CMP $0, R2
+	BNE ready4
+	VLD1R (R5), [V0.D2]
+	FMOVQ F0, 160(RSP)
+	ADD $160, RSP, R5
+	MOVD $0, R6
+ready4:
+	MOVD R5, 144(RSP)
+	MOVD R6, 152(RSP)
 	MOVD $0, R2
 	CMP R3, R2
-	BGE partial6
-whole4:
-	MOVD 40(RSP), R5
-	MOVD 48(RSP), R6
+	BGE partial7
+whole5:
+	MOVD 48(RSP), R5
+	MOVD 56(RSP), R6
 	AND R2, R6
 	ADD R6<<0, R5, R22
 	FMOVQ 0(R22), F0
-	MOVD 72(RSP), R5
-	MOVD 80(RSP), R6
+	MOVD 80(RSP), R5
+	MOVD 88(RSP), R6
 	AND R2, R6
 	ADD R6<<0, R5, R22
 	FMOVQ 0(R22), F1
-	MOVD 104(RSP), R5
-	MOVD 112(RSP), R6
+	MOVD 112(RSP), R5
+	MOVD 120(RSP), R6
 	AND R2, R6
 	ADD R6<<0, R5, R22
 	FMOVQ 0(R22), F2
-body5:
-	VFMLA V1.D2, V0.D2, V2.D2
+	MOVD 144(RSP), R5
+	MOVD 152(RSP), R6
+	AND R2, R6
+	ADD R6<<0, R5, R22
+	FMOVQ 0(R22), F3
+body6:
+	WORD $0x4ee1d404 // FSUB V4
+	VFMLA V2.D2, V4.D2, V3.D2
 	CMP R3, R2
-	BGE effects7
+	BGE effects8
 	MOVD 8(RSP), R5
 	ADD R2<<0, R5, R22
-	FMOVQ F2, 0(R22)
+	FMOVQ F3, 0(R22)
 	ADD $16, R2, R2
 	CMP R3, R2
-	BLT whole4
-partial6:
+	BLT whole5
+partial7:
 	CMP R4, R2
-	BGE done8
-	MOVD 40(RSP), R5
-	MOVD 48(RSP), R6
+	BGE done9
+	MOVD 48(RSP), R5
+	MOVD 56(RSP), R6
 	AND R2, R6
 	VMOVI $0, V0.B16
 	ADD R6<<0, R5, R22
 	MOVD R22, R23
 	VLD1.P 8(R23), V0.D[0]
-lanes9:
-	MOVD 72(RSP), R5
-	MOVD 80(RSP), R6
+lanes10:
+	MOVD 80(RSP), R5
+	MOVD 88(RSP), R6
 	AND R2, R6
 	VMOVI $0, V1.B16
 	ADD R6<<0, R5, R22
 	MOVD R22, R23
 	VLD1.P 8(R23), V1.D[0]
-lanes10:
-	MOVD 104(RSP), R5
-	MOVD 112(RSP), R6
+lanes11:
+	MOVD 112(RSP), R5
+	MOVD 120(RSP), R6
 	AND R2, R6
 	VMOVI $0, V2.B16
 	ADD R6<<0, R5, R22
 	MOVD R22, R23
 	VLD1.P 8(R23), V2.D[0]
-lanes11:
-	B body5
-effects7:
+lanes12:
+	MOVD 144(RSP), R5
+	MOVD 152(RSP), R6
+	AND R2, R6
+	VMOVI $0, V3.B16
+	ADD R6<<0, R5, R22
+	MOVD R22, R23
+	VLD1.P 8(R23), V3.D[0]
+lanes13:
+	B body6
+effects8:
 	MOVD 8(RSP), R5
 	ADD R2<<0, R5, R22
 	MOVD R22, R23
-	VST1.P V2.D[0], 8(R23)
-lanes12:
-done8:
+	VST1.P V3.D[0], 8(R23)
+lanes14:
+done9:
 	MOVD 8(RSP), R5
 	MOVD (Args_Operands+0*Operand__size+Operand_RowStride+0)(R0), R6
 	ADD R6<<0, R5, R5
@@ -38123,6 +38189,10 @@ done8:
 	MOVD (Args_Operands+3*Operand__size+Operand_RowStride+0)(R0), R6
 	ADD R6<<0, R5, R5
 	MOVD R5, 32(RSP)
+	MOVD 40(RSP), R5
+	MOVD (Args_Operands+4*Operand__size+Operand_RowStride+0)(R0), R6
+	ADD R6<<0, R5, R5
+	MOVD R5, 40(RSP)
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE row

@@ -103,7 +103,7 @@ func portableRows[T float]() *Set {
 			MaskedSoftmax:                  goMaskedSoftmax[T],
 			Dot1:                           goDot1[T],
 			Dot2:                           goDot2[T],
-			MulAdd:                         goMulAdd[T],
+			Affine:                         goAffine[T],
 			LayerNorm:                      goLayerNorm[T],
 			LayerNormBackward:              goLayerNormBackward[T],
 			MaxPool:                        goMaxPool[T],
@@ -1704,18 +1704,21 @@ func goDot2[T float](a *Args) {
 	*at[T](a.Operands[0].Data, 7*size[T]()) = v8
 }
 
-func goMulAdd[T float](a *Args) {
+func goAffine[T float](a *Args) {
 	for row := range a.Rows {
 		p0, _ := rowOf(a, 0, row)
 		p1, step1 := rowOf(a, 1, row)
 		p2, step2 := rowOf(a, 2, row)
 		p3, step3 := rowOf(a, 3, row)
+		p4, step4 := rowOf(a, 4, row)
 		for i := range a.Cols {
 			v1 := *at[T](p1, i*step1)
 			v2 := *at[T](p2, i*step2)
 			v3 := *at[T](p3, i*step3)
-			v4 := v1*v2 + v3
-			*at[T](p0, i*size[T]()) = v4
+			v4 := *at[T](p4, i*step4)
+			v5 := v1 - v2
+			v6 := v5*v3 + v4
+			*at[T](p0, i*size[T]()) = v6
 		}
 	}
 }

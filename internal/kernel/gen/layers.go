@@ -4,9 +4,9 @@ import ew "github.com/backtape/backtape/internal/elementwise"
 
 func layerKernels() []description {
 	return []description{
-		named("MulAdd", "out = x·y + z. Operands: out, x, y, z; the inputs may repeat.", func(p *program) {
-			out, x, y, z := p.operand(), p.repeatable(), p.repeatable(), p.repeatable()
-			p.each(func() { out.store(x.load().fma(y.load(), z.load())) })
+		named("Affine", "out = (x − origin)·scale + shift. Operands: out, x, origin, scale, shift; the inputs may repeat.", func(p *program) {
+			out, x, origin, scale, shift := p.operand(), p.repeatable(), p.repeatable(), p.repeatable(), p.repeatable()
+			p.each(func() { out.store(x.load().sub(origin.load()).fma(scale.load(), shift.load())) })
 		}),
 		named("LayerNorm", "Operands: out, x, 3 statistics a row, weight, bias. Scalars: n, centre (0 for RMSNorm), ε.", layerNorm),
 		named("LayerNormBackward", "dx = addend + …; adds to dWeight and dBias. Operands: dx, x, statistics, weight, dy, dWeight, dBias, addend. Scalars: n, centre.", layerNormBackward),

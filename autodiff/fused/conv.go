@@ -1,0 +1,83 @@
+package fused
+
+import (
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// A convolution relates images x, weights w and outputs y. The three ops that
+// compute one from the other two are each other's derivatives, so every order
+// runs on the fast kernels.
+var outputsOp, imagesOp, weightsOp autodiff.Op
+
+func init() {
+	outputs := func(s autodiff.Settings, x, w tensor) tensor {
+		return outputsOp.ApplyWith(s, x, w, x.Tape().Full(x.DType(), 0, w.Dim(0)))
+	}
+	outputsOp = autodiff.Op{Name: "Conv2D", Forward: kernel(backend.Conv), Derivative: func(a autodiff.Applied, y tensor, input int) tensor {
+		switch input {
+		case 0:
+			return imagesOp.ApplyWith(a.Settings(), y, a.Input(1))
+		case 1:
+			return weightsOp.ApplyWith(a.Settings(), a.Input(0), y)
+		}
+		return y.Sum(0, 2, 3)
+	}}
+	imagesOp = autodiff.Op{Name: "ConvTranspose2D", Forward: kernel(backend.ConvImages), Derivative: func(a autodiff.Applied, x tensor, input int) tensor {
+		if input == 0 {
+			return outputs(a.Settings(), x, a.Input(1))
+		}
+		return weightsOp.ApplyWith(a.Settings(), x, a.Input(0))
+	}}
+	weightsOp = autodiff.Op{Name: "Conv2DWeights", Forward: kernel(backend.ConvWeights), Derivative: func(a autodiff.Applied, w tensor, input int) tensor {
+		if input == 0 {
+			return imagesOp.ApplyWith(a.Settings(), a.Input(1), w)
+		}
+		return outputs(a.Settings(), a.Input(0), w)
+	}}
+}
+
+func convGeometry(op string, x, weight tensor, w Window, groups int) backend.Geometry {
+	if mustBeImages(op, x); weight.Rank() != 4 {
+		panic(errorf(op, "a weight of shape %v does not have four axes", weight.Shape()))
+	}
+	g := w.geometry(op, [2]int{weight.Dim(2), weight.Dim(3)}, groups)
+	channels := weight.Dim(0)
+	if op == outputsOp.Name {
+		channels = weight.Dim(1) * g.Groups
+	}
+	if weight.Dim(0) == 0 || weight.Dim(0)%g.Groups != 0 || x.Dim(1) != channels {
+		panic(errorf(op, "an input of shape %v does not fit a weight of shape %v in %d groups", x.Shape(), weight.Shape(), g.Groups))
+	}
+	return g
+}
+
+// Conv2D returns the cross-correlation of x [batch, in, height, width] with
+// weight [out, in/groups, rows, columns], plus the optional bias [out].
+func Conv2D(x, weight, bias autodiff.Tensor, w Window, groups int) autodiff.Tensor {
+	const op = "Conv2D"
+	g := convGeometry(op, x, weight, w, groups)
+	slide(op, &g, x)
+	return outputsOp.ApplyWith(autodiff.Settings{Ints: g.Ints()}, x, weight, orFull(op, "the bias", bias, x, 0, weight.Dim(0)))
+}
+
+// ConvTranspose2D returns the gradient of Conv2D in its input, as a layer: x is
+// [batch, in, height, width] and weight [in, out/groups, rows, columns]. Several
+// sizes of image give one size of Conv2D's result; outputPadding chooses among them.
+func ConvTranspose2D(x, weight, bias autodiff.Tensor, w Window, groups int, outputPadding [2]int) autodiff.Tensor {
+	const op = "ConvTranspose2D"
+	g := convGeometry(op, x, weight, w, groups)
+	for i, extra := range outputPadding {
+		g.Out[i] = x.Dim(2 + i)
+		extent := int64(g.Out[i]-1)*int64(g.Stride[i]) - int64(2*g.Padding[i]) + int64(g.Dilation[i])*int64(g.Size[i]-1) + int64(extra) + 1
+		if extra < 0 || extra >= max(g.Stride[i], g.Dilation[i]) || extent < 1 || extent > 1<<30 {
+			panic(errorf(op, "an input of shape %v with %+v and output padding %v gives no valid image; output padding must be below the stride or the dilation", x.Shape(), w, outputPadding))
+		}
+		g.In[i] = int(extent)
+	}
+	y := imagesOp.ApplyWith(autodiff.Settings{Ints: g.Ints()}, x, weight)
+	if bias.IsZero() {
+		return y
+	}
+	return y.Add(orFull(op, "the bias", bias, x, 0, y.Dim(1)).Reshape(y.Dim(1), 1, 1))
+}

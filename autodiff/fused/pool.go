@@ -1,0 +1,49 @@
+package fused
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
+)
+
+var (
+	maxPoolOp = &autodiff.Op{
+		Name: "MaxPool2D", Forward: kernel(backend.MaxPool), Backward: kernel(backend.MaxPoolBackward),
+		Plain: func(a autodiff.Applied) tensor {
+			windows := patches(a.Input(0), backend.GeometryOf(a.Settings().Ints), math.Inf(-1))
+			return windows.Gather(-1, windows.ArgMax(-1)).Squeeze(-1)
+		},
+	}
+	sumPoolOp = &autodiff.Op{
+		Name: "AvgPool2D", Forward: kernel(backend.SumPool), Backward: kernel(backend.SumPoolBackward),
+		Plain: func(a autodiff.Applied) tensor {
+			return patches(a.Input(0), backend.GeometryOf(a.Settings().Ints), 0).Sum(-1)
+		},
+	}
+)
+
+// MaxPool2D returns the largest value of each window of x [batch, channels,
+// height, width], or NaN if there is one. The first of equal values gets the gradient.
+func MaxPool2D(x autodiff.Tensor, size [2]int, w Window) autodiff.Tensor {
+	return pool(maxPoolOp, x, size, w)
+}
+
+// AvgPool2D returns the mean of each window. Padding counts, as zeros.
+func AvgPool2D(x autodiff.Tensor, size [2]int, w Window) autodiff.Tensor {
+	return pool(sumPoolOp, x, size, w).Scale(1 / float64(size[0]*size[1]))
+}
+
+func pool(op *autodiff.Op, x tensor, size [2]int, w Window) tensor {
+	mustBeImages(op.Name, x)
+	w.Stride = [2]int{cmp.Or(w.Stride[0], size[0]), cmp.Or(w.Stride[1], size[1])}
+	g := w.geometry(op.Name, size, 1)
+	slide(op.Name, &g, x)
+	for i := range 2 {
+		if 2*g.Padding[i] > size[i] || g.Padding[i] > 0 && g.Dilation[i] > g.In[i] {
+			panic(errorf(op.Name, "padding %v leaves a window of size %v over shape %v empty; it may be at most half the size", w.Padding, size, x.Shape()))
+		}
+	}
+	return op.ApplyWith(autodiff.Settings{Ints: g.Ints()}, x)
+}

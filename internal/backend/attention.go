@@ -1,0 +1,221 @@
+package backend
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/backtape/backtape/internal/kernel"
+)
+
+// attention computes softmax(q·kᵀ/√d + mask)·v for each head, a block of queries
+// at a time. Only that block's scores exist at once, and the backward pass
+// computes them again, so memory grows linearly with length.
+//
+// Inputs: q, k and v, [batch, time, width], or the three side by side as one; then
+// perhaps a mask. Ints: the number of heads, and 1 if causal.
+type attention struct {
+	qkv     [3]View
+	mask    View
+	ramp    View // zeros and then −Inf, from which each query's causal mask is cut
+	masked  bool
+	causal  bool
+	heads   int
+	queries int
+	keys    int
+	width   int // of one head
+}
+
+func packedQKV(f *Frame) bool { return len(f.Inputs) < 3 }
+
+func thirds(v *View) (parts [3]View) {
+	width := v.dims[2] / 3
+	for i := range parts {
+		parts[i] = v.Slice(2, i*width, width, 1)
+	}
+	return parts
+}
+
+// withConsecutiveRows returns v, or a copy if the elements of its last axis are not side by side.
+func (e *Engine) withConsecutiveRows(v *View) View {
+	if v.matrix().consecutive() {
+		return *v.Retain()
+	}
+	return e.rowMajor(v)
+}
+
+func newAttention(f *Frame) *attention {
+	e := f.Engine
+	a := &attention{heads: f.Ints[0], causal: f.Ints[1] == 1, masked: len(f.Inputs)%2 == 0}
+	if packedQKV(f) {
+		a.qkv = thirds(f.Inputs[0].View)
+	}
+	for i := range a.qkv {
+		if !packedQKV(f) {
+			a.qkv[i] = *f.Inputs[i].View
+		}
+		a.qkv[i] = e.withConsecutiveRows(&a.qkv[i])
+	}
+	q := &a.qkv[0]
+	a.queries, a.keys, a.width = q.dims[1], a.qkv[1].dims[1], q.dims[2]/a.heads
+	if a.masked {
+		mask := f.Inputs[len(f.Inputs)-1].View
+		rows, scores := mask.Shape, ShapeOf(q.dims[0], a.heads, a.queries, a.keys)
+		rows.Broadcast(&Shape{1, [MaxRank]int{a.keys}})
+		a.mask = mask.BroadcastTo(&rows)
+		a.mask = e.withConsecutiveRows(&a.mask)
+		a.mask = a.mask.BroadcastTo(&scores)
+	}
+	a.ramp = e.newOf(q.DType, a.keys+a.queries)
+	Generate(&a.ramp, func(i int) float64 {
+		if i < a.keys {
+			return 0
+		}
+		return math.Inf(-1)
+	})
+	return a
+}
+
+func (a *attention) release() {
+	for i := range a.qkv {
+		a.qkv[i].Release()
+	}
+	a.mask.Release()
+	a.ramp.Release()
+}
+
+// of returns one head's part of a [batch, time, width] view.
+func (a *attention) of(v *View, head int) matrix {
+	return v.matrixAt(head/a.heads).colRange(head%a.heads*a.width, (head%a.heads+1)*a.width)
+}
+
+func (a *attention) scale() float64 { return 1 / math.Sqrt(float64(a.width)) }
+
+// blockHeight is small for short causal sequences, so that more hidden scores are skipped.
+func (a *attention) blockHeight() int {
+	if a.causal && a.keys <= 128 {
+		return 32
+	}
+	return 48
+}
+
+// visible returns how many keys the queries before end need.
+func (a *attention) visible(end int) int {
+	if !a.causal {
+		return a.keys
+	}
+	return min(roundUp(max(end+a.keys-a.queries, 0), 16), a.keys)
+}
+
+// transposed returns mᵀ, copied if enough queries will use it, and a block to release.
+func (a *attention) transposed(h *Engine, m matrix) (matrix, *block) {
+	if a.queries <= 4 {
+		return m.transposed(), nil
+	}
+	return h.packed(m.transposed())
+}
+
+// weights fills p with the attention weights of some queries, from the one numbered top.
+func (a *attention) weights(h *Engine, p, q, keysT matrix, head, top int) {
+	scores := product{c: p, a: q, b: keysT.colRange(0, p.cols), alpha: a.scale()}
+	mask := a.ramp.matrix()
+	if a.masked {
+		mask = a.mask.matrixAt(head).rowRange(top, top+p.rows).colRange(0, p.cols)
+	}
+	if a.causal {
+		if a.masked {
+			scores.d = mask
+		}
+		mask = a.ramp.matrix()
+		mask.data, mask.down = unsafe.Add(mask.data, (a.queries-1-top)*mask.step), -mask.step
+	}
+	h.multiplyHere(scores)
+	h.rows(kernel.MaskedSoftmax, p, p, mask)
+}
+
+// eachHead shares out the heads of the batch; run gets scratch for two blocks of scores.
+func (a *attention) eachHead(e *Engine, cost float64, run func(h *Engine, scores matrix, head int)) {
+	d := a.qkv[0].DType
+	work := cost * float64(a.queries) * float64(a.keys*d.size()) * (4 + 2*float64(a.width)*workPerMultiply)
+	e.split(a.qkv[0].dims[0]*a.heads, work, func(h *Engine, from, to int) {
+		scores, held := h.scratch(d, 2*a.blockHeight(), a.keys)
+		for head := from; head < to; head++ {
+			run(h, scores, head)
+		}
+		held.release()
+	})
+}
+
+// Attention computes scaled dot-product attention; see the attention type.
+func Attention(f *Frame) {
+	a := newAttention(f)
+	defer a.release()
+	f.SetOutput(f.Engine.New(a.qkv[0].DType, &a.qkv[0].Shape))
+	a.eachHead(f.Engine, 1, func(h *Engine, scores matrix, head int) {
+		q, v, out := a.of(&a.qkv[0], head), a.of(&a.qkv[2], head), a.of(&f.Output, head)
+		keysT, held := a.transposed(h, a.of(&a.qkv[1], head))
+		for top := 0; top < a.queries; top += a.blockHeight() {
+			end := min(top+a.blockHeight(), a.queries)
+			p := scores.rowRange(0, end-top).colRange(0, a.visible(end))
+			a.weights(h, p, q.rowRange(top, end), keysT, head, top)
+			h.multiplyHere(product{c: out.rowRange(top, end), a: p, b: v.rowRange(0, p.cols), alpha: 1})
+		}
+		held.release()
+	})
+}
+
+// AttentionBackward is the gradient of Attention.
+func AttentionBackward(f *Frame) {
+	e, a := f.Engine, newAttention(f)
+	defer a.release()
+	if a.masked && f.Inputs[len(f.Inputs)-1].Grad != nil {
+		failf("the mask must be a constant; Detach it")
+	}
+	gradient := e.withConsecutiveRows(f.OutputGrad)
+	defer gradient.Release()
+	var results []View
+	for _, in := range f.Inputs[:len(f.Inputs)-(len(f.Inputs)+1)%2] {
+		results = append(results, e.New(in.DType, &in.Shape))
+	}
+	parts := thirds(&results[0])
+	if !packedQKV(f) {
+		parts = [3]View(results)
+	}
+	a.eachHead(e, 2.5, func(h *Engine, scores matrix, head int) {
+		a.backward(h, scores, head, a.of(&gradient, head), a.of(&parts[0], head), a.of(&parts[1], head), a.of(&parts[2], head))
+	})
+	for i := range results {
+		f.give(i, results[i])
+	}
+}
+
+func (a *attention) backward(h *Engine, scores matrix, head int, g, dq, dk, dv matrix) {
+	if a.queries == 0 {
+		dk.clear()
+		dv.clear()
+		return
+	}
+	q, k := a.of(&a.qkv[0], head), a.of(&a.qkv[1], head)
+	keysT, heldKeys := a.transposed(h, k)
+	valuesT, heldValues := a.transposed(h, a.of(&a.qkv[2], head))
+	h.setScalars(g.dtype, a.scale())
+	// The last block sees every key, so going backward it writes and the others add.
+	for end, height := a.queries, a.blockHeight(); end > 0; end = (end - 1) / height * height {
+		top, keys := (end-1)/height*height, a.visible(end)
+		p, ds := scores.rowRange(0, end-top).colRange(0, keys), scores.rowRange(height, height+end-top).colRange(0, keys)
+		toKeys := func(sum, weights, rows matrix) {
+			term := product{c: sum.rowRange(0, keys), a: weights.transposed(), b: rows.rowRange(top, end), alpha: 1}
+			if end < a.queries {
+				term.d = term.c
+			}
+			h.multiplyHere(term)
+		}
+		a.weights(h, p, q.rowRange(top, end), keysT, head, top)
+		toKeys(dv, p, g)
+		h.multiplyHere(product{c: ds, a: g.rowRange(top, end), b: valuesT.colRange(0, keys), alpha: 1})
+		h.rows(kernel.SoftmaxBackward, ds, ds, p, ds)
+		h.multiplyHere(product{c: dq.rowRange(top, end), a: ds, b: k.rowRange(0, keys), alpha: 1})
+		toKeys(dk, ds, q)
+	}
+	heldKeys.release()
+	heldValues.release()
+}

@@ -1,0 +1,43 @@
+package backend
+
+// Linear computes x·Wᵀ + bias over the last axis of x. Inputs: x, W, and perhaps the bias.
+func Linear(f *Frame) {
+	e, x, weight := f.Engine, f.Inputs[0].View, f.Inputs[1].View
+	shape := x.With(x.rank-1, weight.dims[0])
+	f.SetOutput(e.New(x.DType, &shape))
+	rows := e.asRows(x)
+	p := product{c: f.Output.denseRows(), a: rows.matrix(), b: weight.matrix().transposed(), alpha: 1}
+	if len(f.Inputs) > 2 {
+		bias := e.vector(f.Inputs[2].View, p.c.cols)
+		defer bias.Release()
+		p.d = bias.matrix().repeated(p.c.rows)
+	}
+	e.multiply(p)
+	f.keep(rows)
+}
+
+// vector returns v broadcast to n consecutive elements.
+func (e *Engine) vector(v *View, n int) View {
+	shape := Shape{1, [MaxRank]int{n}}
+	if v.Shape == shape {
+		return e.rowMajor(v)
+	}
+	wide := v.BroadcastTo(&shape)
+	return e.rowMajor(&wide)
+}
+
+// LinearBackward is the gradient of Linear.
+func LinearBackward(f *Frame) {
+	e, x, weight := f.Engine, f.Inputs[0], f.Inputs[1]
+	g := e.consecutiveRows(f.OutputGrad)
+	if len(f.Inputs) > 2 && f.Inputs[2].Grad != nil {
+		f.Inputs[2].Grad.Add(e, e.SumTo(&g, &f.Inputs[2].Shape))
+	}
+	if weight.Grad != nil {
+		weight.Grad.addOuter(e, weight.View, &g, &f.Saved[0])
+	}
+	if x.Grad != nil {
+		x.Grad.addProduct(e, x.View, g.matrix(), weight.matrix())
+	}
+	g.Release()
+}
