@@ -1,0 +1,193 @@
+package nn
+
+import (
+	"math"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/autodiff/fused"
+)
+
+// MultiHeadAttention projects queries, keys and values, cuts them into Heads parts
+// of length d, computes softmax(q·kᵀ/√d + mask)·v for each, joins the results and
+// applies OutProj. Inputs and output are [batch, time, width]. A query that may see
+// no key attends to nothing: its result before OutProj is 0.
+type MultiHeadAttention struct {
+	InProjWeight *autodiff.Param // [3·width, width]: queries, keys, values
+	InProjBias   *autodiff.Param // [3·width], or nil
+	OutProj      *Dense
+	Heads        int
+	// Causal hides later keys. The last query lines up with the last key.
+	Causal bool
+	// Dropout applies to the attention weights. Training with it keeps them all,
+	// which takes memory for batch·Heads·queries·keys values.
+	Dropout float64
+}
+
+// AttentionInputs is what attention can take beside its queries. Every field is
+// optional. With a Cache, masks cover the cached keys and then the new ones.
+type AttentionInputs struct {
+	// Keys, of shape [batch, keys, width], makes it cross-attention. Values defaults to Keys.
+	Keys, Values autodiff.Tensor
+	// Lengths hides the keys from each sequence's length on.
+	Lengths []int
+	// Padding hides key j of sequence i where Padding[i][j] is true.
+	Padding [][]bool
+	// Mask is a constant added to the scores, with −Inf to hide a key. It broadcasts
+	// to [batch, heads, queries, keys].
+	Mask autodiff.Tensor
+	// Cache holds earlier calls' keys and values for self-attention, and gains this call's.
+	Cache *KVCache
+}
+
+// NewMultiHeadAttention returns a layer with InProjWeight Xavier-uniform, OutProj's
+// weight as in NewDense, and biases 0. It takes Causal, DropoutRate and NoBias, and
+// panics unless heads divides width.
+func NewMultiHeadAttention(ini *Initializer, width, heads int, options ...Option) *MultiHeadAttention {
+	const op = "NewMultiHeadAttention"
+	return newAttention(op, ini, width, heads, config{}.with(op, options, "Causal", "DropoutRate", "NoBias"))
+}
+
+func newAttention(op string, ini *Initializer, width, heads int, c config) *MultiHeadAttention {
+	needAtLeast(op, "sizes", 1, width, heads)
+	if width%heads != 0 {
+		misuse(op, "%d heads do not divide width %d", heads, width)
+	}
+	return &MultiHeadAttention{
+		InProjWeight: autodiff.NewWeights(ini.XavierUniform(1, 3*width, width)),
+		InProjBias:   ini.filled(c.noBias, 0, 3*width),
+		OutProj:      &Dense{autodiff.NewWeights(ini.standard(width, width, width)), ini.filled(c.noBias, 0, width)},
+		Heads:        heads,
+		Causal:       c.causal,
+		Dropout:      c.dropout,
+	}
+}
+
+// Forward is self-attention.
+func (m *MultiHeadAttention) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return m.Run(x, AttentionInputs{})
+}
+
+const attentionOp = "MultiHeadAttention"
+
+// Run is Forward with masks, a cache, or other keys and values for the queries x.
+func (m *MultiHeadAttention) Run(x autodiff.Tensor, in AttentionInputs) autodiff.Tensor {
+	t := x.Tape()
+	weight, bias := t.Param(m.InProjWeight), optional(t, m.InProjBias)
+	width := weight.Dim(1)
+	in.check(x, width)
+	if !in.Keys.IsZero() {
+		project := func(x autodiff.Tensor, part int) autodiff.Tensor {
+			if bias.IsZero() {
+				return fused.Linear(x, third(weight, 0, part), bias)
+			}
+			return fused.Linear(x, third(weight, 0, part), third(bias, 0, part))
+		}
+		if in.Values.IsZero() {
+			in.Values = in.Keys
+		}
+		return m.attend(project(x, 0), project(in.Keys, 1), project(in.Values, 2), in)
+	}
+	qkv := fused.Linear(x, weight, bias)
+	if in.Cache == nil && !m.drops(t) {
+		return m.OutProj.Forward(fused.SelfAttention(qkv, m.Heads, in.mask(x), m.Causal))
+	}
+	q, k, v := third(qkv, 2, 0), third(qkv, 2, 1), third(qkv, 2, 2)
+	if in.Cache == nil {
+		return m.attend(q, k, v, in)
+	}
+	keys, values := in.Cache.followedBy(m, k, v)
+	y := m.attend(q, keys, values, in)
+	in.Cache.add(m, k, v) // last, so that a refused call leaves the cache as it was
+	return y
+}
+
+func third(x autodiff.Tensor, axis, part int) autodiff.Tensor {
+	n := x.Dim(axis) / 3
+	return x.Slice(axis, part*n, (part+1)*n)
+}
+
+func (m *MultiHeadAttention) drops(t *autodiff.Tape) bool { return m.Dropout != 0 && t.Training() }
+
+func (m *MultiHeadAttention) attend(q, k, v autodiff.Tensor, in AttentionInputs) autodiff.Tensor {
+	mask := in.mask(k)
+	if !m.drops(q.Tape()) {
+		return m.OutProj.Forward(fused.Attention(q, k, v, m.Heads, mask, m.Causal))
+	}
+	weights := Dropout{m.Dropout}.Forward(m.weights(q, k, mask))
+	return m.OutProj.Forward(weights.MatMul(m.byHead(v)).Transpose(1, 2).Reshape(q.Dim(0), q.Dim(1), q.Dim(2)))
+}
+
+// byHead turns [batch, time, width] into [batch, heads, time, width/heads].
+func (m *MultiHeadAttention) byHead(x autodiff.Tensor) autodiff.Tensor {
+	return x.Reshape(x.Dim(0), x.Dim(1), m.Heads, x.Dim(2)/m.Heads).Transpose(1, 2)
+}
+
+// weights writes out the attention weights, which the fused op never does.
+func (m *MultiHeadAttention) weights(q, k, mask autodiff.Tensor) autodiff.Tensor {
+	t, dtype, queries, keys := q.Tape(), q.DType(), q.Dim(1), k.Dim(1)
+	scores := m.byHead(q.Scale(math.Sqrt(float64(m.Heads) / float64(q.Dim(2))))).MatMul(m.byHead(k).Transpose(2, 3))
+	if !mask.IsZero() {
+		scores = scores.Add(mask.BroadcastTo(scores.Shape()...))
+	}
+	hidden := t.Full(dtype, math.Inf(-1))
+	if m.Causal {
+		keyTimes := t.Const(autodiff.Range(dtype, 0, float64(keys), 1))
+		queryTimes := t.Const(autodiff.Range(dtype, float64(keys-queries), float64(keys), 1)).Unsqueeze(1)
+		scores = autodiff.Where(keyTimes.Greater(queryTimes), hidden, scores)
+	}
+	if keys == 0 || mask.IsZero() && queries <= keys {
+		return scores.Softmax(-1)
+	}
+	sighted := scores.KeepDims().Max(-1).NotEqual(hidden)
+	return autodiff.Where(sighted, scores, t.Full(dtype, 0)).Softmax(-1).Mul(sighted)
+}
+
+func (in AttentionInputs) check(x autodiff.Tensor, width int) {
+	for i, y := range [...]autodiff.Tensor{x, in.Keys, in.Values} {
+		if !y.IsZero() && (y.Rank() != 3 || y.Dim(0) != x.Dim(0) || y.Dim(2) != width) {
+			misuse(attentionOp, "the %s have shape %v; want [batch, time, %d], with one batch size",
+				[...]string{"queries", "keys", "values"}[i], y.Shape(), width)
+		}
+	}
+	if !in.Values.IsZero() && (in.Keys.IsZero() || !in.Keys.SameShape(in.Values)) {
+		misuse(attentionOp, "Values of shape %v need Keys of that shape", in.Values.Shape())
+	}
+	if in.Cache != nil && !in.Keys.IsZero() {
+		misuse(attentionOp, "a Cache serves self-attention only, so it cannot go with Keys")
+	}
+}
+
+// mask joins Lengths, Padding and Mask for keys of shape [batch, time, width].
+func (in AttentionInputs) mask(keys autodiff.Tensor) autodiff.Tensor {
+	if in.Lengths == nil && in.Padding == nil {
+		return in.Mask
+	}
+	batch, time := keys.Dim(0), keys.Dim(1)
+	if in.Lengths != nil && len(in.Lengths) != batch || in.Padding != nil && len(in.Padding) != batch {
+		misuse(attentionOp, "%d Lengths and %d rows of Padding for a batch of %d", len(in.Lengths), len(in.Padding), batch)
+	}
+	values := make([]float64, batch*time)
+	for i, length := range in.Lengths {
+		if length < 0 || length > time {
+			misuse(attentionOp, "sequence %d has length %d, outside 0 to %d", i, length, time)
+		}
+		for j := length; j < time; j++ {
+			values[i*time+j] = math.Inf(-1)
+		}
+	}
+	for i, row := range in.Padding {
+		if len(row) != time {
+			misuse(attentionOp, "row %d of Padding has %d values for %d keys", i, len(row), time)
+		}
+		for j, hidden := range row {
+			if hidden {
+				values[i*time+j] = math.Inf(-1)
+			}
+		}
+	}
+	mask := keys.Tape().Const(autodiff.NewArray(values, batch, 1, 1, time)).Cast(keys.DType())
+	if in.Mask.IsZero() {
+		return mask
+	}
+	return mask.Add(in.Mask)
+}

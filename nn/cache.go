@@ -1,0 +1,62 @@
+package nn
+
+import "github.com/backtape/backtape/autodiff"
+
+// KVCache keeps one attention layer's keys and values, so that sampling feeds only
+// the new positions, at a cost linear in the length so far. It lives outside any
+// tape and outlives Reset; gradients do not flow into what it holds. The zero value
+// is empty. A cache serves one layer and one goroutine.
+type KVCache struct {
+	layer         *autodiff.Param // its InProjWeight
+	length, batch int
+	keys, values  history
+}
+
+// Len returns the number of positions held, which is the next one's index.
+func (c *KVCache) Len() int { return c.length }
+
+// Reset empties the cache, for a new sequence.
+func (c *KVCache) Reset() { *c = KVCache{} }
+
+// followedBy returns the cached keys and values and then the given ones.
+func (c *KVCache) followedBy(m *MultiHeadAttention, k, v autodiff.Tensor) (keys, values autodiff.Tensor) {
+	switch {
+	case c.length == 0:
+		return k, v
+	case c.layer != m.InProjWeight:
+		misuse(attentionOp, "the Cache was filled by another layer; give each its own")
+	case c.batch != k.Dim(0):
+		misuse(attentionOp, "the Cache holds a batch of %d, and the input has shape %v", c.batch, k.Shape())
+	}
+	return c.keys.followedBy(c.length, k), c.values.followedBy(c.length, v)
+}
+
+func (c *KVCache) add(m *MultiHeadAttention, k, v autodiff.Tensor) {
+	c.layer, c.length, c.batch = m.InProjWeight, c.length+k.Dim(1), k.Dim(0)
+	c.keys.add(k)
+	c.values.add(v)
+}
+
+// history is [time, batch, width] in one of two types. With time first, it grows by append.
+type history struct {
+	float32s []float32
+	float64s []float64
+}
+
+func (h *history) add(x autodiff.Tensor) {
+	if x = x.Transpose(0, 1); x.DType() == autodiff.Float32 {
+		h.float32s = append(h.float32s, x.Float32s()...)
+	} else {
+		h.float64s = append(h.float64s, x.Float64s()...)
+	}
+}
+
+func (h *history) followedBy(length int, x autodiff.Tensor) autodiff.Tensor {
+	var past *autodiff.Array
+	if x.DType() == autodiff.Float32 {
+		past = autodiff.NewArray(h.float32s, length, x.Dim(0), x.Dim(2))
+	} else {
+		past = autodiff.NewArray(h.float64s, length, x.Dim(0), x.Dim(2))
+	}
+	return autodiff.Concat(1, x.Tape().Const(past).Transpose(0, 1), x)
+}

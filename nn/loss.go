@@ -1,0 +1,112 @@
+package nn
+
+import (
+	"math"
+	"sync"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/autodiff/fused"
+)
+
+func needSameShape(op string, prediction, target autodiff.Tensor) {
+	if !prediction.SameShape(target) {
+		misuse(op, "the prediction has shape %v and the target %v; a loss does not broadcast", prediction.Shape(), target.Shape())
+	}
+}
+
+func difference(op string, prediction, target autodiff.Tensor) autodiff.Tensor {
+	needSameShape(op, prediction, target)
+	return prediction.Sub(target)
+}
+
+// MSE returns the mean of (prediction − target)² over all elements. Like every loss
+// of two tensors, it panics if their shapes differ.
+func MSE(prediction, target autodiff.Tensor) autodiff.Tensor {
+	return difference("MSE", prediction, target).Square().Mean()
+}
+
+// HalfSquaredError returns ½Σ(prediction − target)² over all elements.
+func HalfSquaredError(prediction, target autodiff.Tensor) autodiff.Tensor {
+	return difference("HalfSquaredError", prediction, target).Square().Sum().Scale(0.5)
+}
+
+// MeanDistance returns the mean over examples of the Euclidean distance
+// ‖prediction − target‖. Examples lie along the first axis; a vector is one example.
+func MeanDistance(prediction, target autodiff.Tensor) autodiff.Tensor {
+	d := difference("MeanDistance", prediction, target)
+	if d.Rank() < 2 {
+		return d.Norm()
+	}
+	return Flatten{}.Forward(d).Norm(1).Mean()
+}
+
+// L1 returns the mean of |prediction − target| over all elements.
+func L1(prediction, target autodiff.Tensor) autodiff.Tensor {
+	return difference("L1", prediction, target).Abs().Mean()
+}
+
+// Huber returns the mean, over all elements d of prediction − target, of ½d² where
+// |d| ≤ delta and delta·(|d| − ½delta) elsewhere. It panics unless delta is positive.
+func Huber(prediction, target autodiff.Tensor, delta float64) autodiff.Tensor {
+	if !(delta > 0) {
+		misuse("Huber", "delta must be positive, not %v", delta)
+	}
+	d := difference("Huber", prediction, target)
+	inside := d.Clamp(-delta, delta)
+	return inside.Mul(d.Sub(inside.Scale(0.5))).Mean()
+}
+
+// BinaryCrossEntropy returns the mean of −y·ln σ(x) − (1 − y)·ln(1 − σ(x)) over all
+// logits x and targets y. It applies the sigmoid itself, and takes PositiveWeight.
+// It panics if a target is outside 0 to 1.
+func BinaryCrossEntropy(logits, target autodiff.Tensor, options ...Option) autodiff.Tensor {
+	const op = "BinaryCrossEntropy"
+	c := config{positiveWeight: 1}.with(op, options, "PositiveWeight")
+	needWeight(op, c.positiveWeight)
+	needSameShape(op, logits, target)
+	if target.Size() > 0 {
+		if low, high := target.Min().Item(), target.Max().Item(); low < 0 || high > 1 {
+			misuse(op, "the targets run from %v to %v; want 0 to 1", low, high)
+		}
+	}
+	// Neither term is negative, so a tiny loss does not cancel.
+	positive := target.Scale(c.positiveWeight).Mul(logits.Neg().Softplus())
+	return positive.Add(target.Neg().AddConst(1).Mul(logits.Softplus())).Mean()
+}
+
+func needWeight(op string, w float64) {
+	if !(w >= 0) || math.IsInf(w, 1) {
+		misuse(op, "a weight must be finite and at least 0, not %v", w)
+	}
+}
+
+var labelBuffers = sync.Pool{New: func() any { return new([]int) }}
+
+// CrossEntropy returns the mean of −ln softmax(logits)[label]. Classes lie along
+// the last axis, and labels has one for each position of the other axes, in
+// row-major order. It panics on a label that is no class.
+//
+// It takes ClassWeights (the mean is then weighted), LabelSmoothing and
+// IgnoreLabel. If every label is ignored the loss is 0.
+func CrossEntropy(logits autodiff.Tensor, labels []int, options ...Option) autodiff.Tensor {
+	const op = "CrossEntropy"
+	c := config{}.with(op, options, "ClassWeights", "LabelSmoothing", "IgnoreLabel")
+	needShape(op, logits, logits.Rank() >= 1, "[…, classes]")
+	needProbability("LabelSmoothing", c.smoothing)
+	for _, w := range c.classWeights {
+		needWeight(op, w)
+	}
+	buffer := labelBuffers.Get().(*[]int)
+	defer labelBuffers.Put(buffer)
+	checked, classes := (*buffer)[:0], logits.Dim(-1)
+	for i, label := range labels {
+		if c.ignoring && label == c.ignoredLabel {
+			label = fused.Ignored
+		} else if label < 0 || label >= classes {
+			misuse(op, "label %d, at position %d, is no class of logits of shape %v; IgnoreLabel can skip it", label, i, logits.Shape())
+		}
+		checked = append(checked, label)
+	}
+	*buffer = checked
+	return fused.CrossEntropy(logits, checked, c.classWeights, c.smoothing)
+}

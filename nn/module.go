@@ -1,0 +1,120 @@
+package nn
+
+import (
+	"fmt"
+	"reflect"
+
+	"github.com/backtape/backtape/autodiff"
+)
+
+// Module is a layer, or a model, with one input and one output.
+type Module interface {
+	Forward(autodiff.Tensor) autodiff.Tensor
+}
+
+// Sequential is a chain of layers.
+type Sequential []Module
+
+// Forward runs the layers in order, each in a tape scope named after its type.
+func (s Sequential) Forward(x autodiff.Tensor) autodiff.Tensor {
+	for i, layer := range s {
+		if layer == nil {
+			misuse("Sequential", "layer %d is nil", i)
+		}
+		x.Tape().Scope(typeName(reflect.TypeOf(layer)), func() { x = layer.Forward(x) })
+	}
+	return x
+}
+
+func typeName(t reflect.Type) string {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.Name()
+}
+
+// Func makes a layer of a function, as in Func(autodiff.Tensor.Sin). [Params]
+// cannot see into a closure, so a layer that has Params must be a struct.
+type Func func(autodiff.Tensor) autodiff.Tensor
+
+// Forward returns f(x).
+func (f Func) Forward(x autodiff.Tensor) autodiff.Tensor { return f(x) }
+
+// Evaluated holds one part of a model in evaluation mode. Its Params still train,
+// unless frozen, and keep their checkpoint keys.
+type Evaluated struct{ Module }
+
+// Forward runs the Module without dropout, and on its running statistics.
+func (e Evaluated) Forward(x autodiff.Tensor) (y autodiff.Tensor) {
+	x.Tape().Evaluate(func() { y = e.Module.Forward(x) })
+	return y
+}
+
+// Recomputed saves memory: it keeps nothing that its Module computes on the way,
+// and Backward runs the Module again. Checkpoint keys do not change.
+type Recomputed struct{ Module }
+
+// Forward runs the Module through [autodiff.Recompute].
+func (r Recomputed) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return autodiff.Recompute(func(x ...autodiff.Tensor) autodiff.Tensor { return r.Module.Forward(x[0]) }, x)
+}
+
+// Flatten turns [batch, a, b, …] into [batch, a·b·…].
+type Flatten struct{}
+
+// Forward flattens every example.
+func (Flatten) Forward(x autodiff.Tensor) autodiff.Tensor {
+	needShape("Flatten", x, x.Rank() >= 2, "[batch, features, …]")
+	return x.Reshape(x.Dim(0), sizeFrom(x, 1))
+}
+
+// Unflatten turns [batch, n] into [batch, Shape…].
+type Unflatten struct{ Shape []int }
+
+// Forward reshapes every example.
+func (u Unflatten) Forward(x autodiff.Tensor) autodiff.Tensor {
+	needShape("Unflatten", x, x.Rank() == 2, "[batch, features]")
+	return x.Reshape(append([]int{x.Dim(0)}, u.Shape...)...)
+}
+
+// sizeFrom returns the product of the lengths of an axis and those after it.
+func sizeFrom(x autodiff.Tensor, axis int) int {
+	size := 1
+	for ; axis < x.Rank(); axis++ {
+		size *= x.Dim(axis)
+	}
+	return size
+}
+
+// optional returns p's node, or the absent Tensor if p is nil.
+func optional(t *autodiff.Tape, p *autodiff.Param) autodiff.Tensor {
+	if p == nil {
+		return autodiff.Tensor{}
+	}
+	return t.Param(p)
+}
+
+func misuse(op, format string, args ...any) {
+	panic(&autodiff.Error{Op: op, Message: fmt.Sprintf(format, args...)})
+}
+
+// needShape panics, describing the wanted shape, unless x fits.
+func needShape(op string, x autodiff.Tensor, fits bool, want string) {
+	if !fits {
+		misuse(op, "the input has shape %v; want %s", x.Shape(), want)
+	}
+}
+
+func needAtLeast(op, what string, least int, values ...int) {
+	for _, n := range values {
+		if n < least {
+			misuse(op, "%s must be at least %d, not %d", what, least, n)
+		}
+	}
+}
+
+func needProbability(op string, p float64) {
+	if !(p >= 0 && p <= 1) {
+		misuse(op, "%v is not between 0 and 1", p)
+	}
+}

@@ -1,0 +1,65 @@
+package nn
+
+import (
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/autodiff/fused"
+)
+
+// MaxPool2D takes the largest value of each Size×Size window of [batch, channels,
+// height, width]. Output lengths are Conv2D's. A Stride of 0 means Size, and a
+// Dilation of 0 means 1. Padding is never the largest.
+type MaxPool2D struct{ Size, Stride, Padding, Dilation int }
+
+// Forward pools a batch of images.
+func (p MaxPool2D) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return fused.MaxPool2D(x, [2]int{p.Size, p.Size}, squareWindow(p.Stride, p.Padding, p.Dilation))
+}
+
+// AvgPool2D is MaxPool2D for the mean. Padding counts as zeros.
+type AvgPool2D struct{ Size, Stride, Padding int }
+
+// Forward pools a batch of images.
+func (p AvgPool2D) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return fused.AvgPool2D(x, [2]int{p.Size, p.Size}, squareWindow(p.Stride, p.Padding, 1))
+}
+
+func squareWindow(stride, padding, dilation int) fused.Window {
+	return fused.Window{Stride: [2]int{stride, stride}, Padding: [2]int{padding, padding}, Dilation: [2]int{dilation, dilation}}
+}
+
+// MaxPool1D is MaxPool2D for [batch, channels, length].
+type MaxPool1D struct{ Size, Stride, Padding, Dilation int }
+
+// Forward pools a batch of sequences.
+func (p MaxPool1D) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return fused.MaxPool2D(asImage("MaxPool1D", x), [2]int{1, p.Size}, lineWindow(p.Stride, p.Padding, p.Dilation)).Squeeze(2)
+}
+
+// AvgPool1D is AvgPool2D for [batch, channels, length].
+type AvgPool1D struct{ Size, Stride, Padding int }
+
+// Forward pools a batch of sequences.
+func (p AvgPool1D) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return fused.AvgPool2D(asImage("AvgPool1D", x), [2]int{1, p.Size}, lineWindow(p.Stride, p.Padding, 1)).Squeeze(2)
+}
+
+// GlobalAvgPool takes each channel's mean, from [batch, channels, …] to [batch, channels].
+type GlobalAvgPool struct{}
+
+// Forward pools a batch of images or sequences.
+func (GlobalAvgPool) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return byChannel("GlobalAvgPool", x).Mean(2)
+}
+
+// GlobalMaxPool is GlobalAvgPool for the largest value. Ties share the gradient.
+type GlobalMaxPool struct{}
+
+// Forward pools a batch of images or sequences.
+func (GlobalMaxPool) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return byChannel("GlobalMaxPool", x).Max(2)
+}
+
+func byChannel(op string, x autodiff.Tensor) autodiff.Tensor {
+	needShape(op, x, x.Rank() >= 3, "[batch, channels, length, …]")
+	return x.Reshape(x.Dim(0), x.Dim(1), sizeFrom(x, 2))
+}

@@ -1,0 +1,57 @@
+package nn
+
+import "github.com/backtape/backtape/autodiff"
+
+// TransformerBlock is PyTorch's TransformerEncoderLayer, on [batch, time, width].
+// With feed(x) = Linear2(Dropout(Activation(Linear1(x)))), it computes
+//
+//	x ← Norm1(x + Dropout(SelfAttn(x)))    or with PreNorm    x ← x + Dropout(SelfAttn(Norm1(x)))
+//	x ← Norm2(x + Dropout(feed(x)))                           x ← x + Dropout(feed(Norm2(x)))
+type TransformerBlock struct {
+	SelfAttn         *MultiHeadAttention
+	Linear1, Linear2 *Dense
+	Norm1, Norm2     *LayerNorm
+	Activation       Module
+	Dropout          float64 // SelfAttn has its own, for the attention weights
+	PreNorm          bool
+}
+
+// NewTransformerBlock returns a block whose feed-forward part has the given hidden
+// size, with ReLU, dropout of 0.1, and each layer's own initialisation. It takes
+// PreNorm, Causal, Activation, DropoutRate, Epsilon and NoBias.
+func NewTransformerBlock(ini *Initializer, width, heads, hidden int, options ...Option) *TransformerBlock {
+	const op = "NewTransformerBlock"
+	c := config{dropout: 0.1, epsilon: defaultEpsilon, activation: ReLU{}}
+	c = c.with(op, options, "PreNorm", "Causal", "Activation", "DropoutRate", "Epsilon", "NoBias")
+	needAtLeast(op, "sizes", 1, hidden)
+	return &TransformerBlock{
+		SelfAttn:   newAttention(op, ini, width, heads, c),
+		Linear1:    newDense(ini, width, hidden, c),
+		Linear2:    newDense(ini, hidden, width, c),
+		Norm1:      newLayerNorm(ini, width, c),
+		Norm2:      newLayerNorm(ini, width, c),
+		Activation: c.activation,
+		Dropout:    c.dropout,
+		PreNorm:    c.preNorm,
+	}
+}
+
+// Forward applies the block.
+func (b *TransformerBlock) Forward(x autodiff.Tensor) autodiff.Tensor {
+	return b.Run(x, AttentionInputs{})
+}
+
+// Run is Forward with masks or a cache for the attention.
+func (b *TransformerBlock) Run(x autodiff.Tensor, in AttentionInputs) autodiff.Tensor {
+	x = b.residual(x, b.Norm1, func(x autodiff.Tensor) autodiff.Tensor { return b.SelfAttn.Run(x, in) })
+	return b.residual(x, b.Norm2, func(x autodiff.Tensor) autodiff.Tensor {
+		return b.Linear2.Forward(Dropout{b.Dropout}.Forward(b.Activation.Forward(b.Linear1.Forward(x))))
+	})
+}
+
+func (b *TransformerBlock) residual(x autodiff.Tensor, norm *LayerNorm, branch Func) autodiff.Tensor {
+	if b.PreNorm {
+		return x.Add(Dropout{b.Dropout}.Forward(branch(norm.Forward(x))))
+	}
+	return norm.Forward(x.Add(Dropout{b.Dropout}.Forward(branch(x))))
+}
