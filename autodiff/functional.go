@@ -92,12 +92,12 @@ const columnCost = 3
 
 func (m mapping) jacobian() *Array {
 	rows, columns := m.y.Size(), m.x.Size()
-	out := Zeros(m.x.DType(), append(m.y.Shape(), m.x.Shape()...)...)
+	out := backend.Allocate(m.x.n.value.DType, shapeOf(m.op, append(m.y.Shape(), m.x.Shape()...)...))
 	// Columns need higher-order rules, which a custom op may lack. Rows always work.
-	if rows <= columnCost*columns || Try(func() { m.transposed().fillRows(&out.value, 1, columns) }) != nil {
-		m.fillRows(&out.value, columns, 1)
+	if rows <= columnCost*columns || Try(func() { m.transposed().fillRows(&out, 1, columns) }) != nil {
+		m.fillRows(&out, columns, 1)
 	}
-	return out
+	return arrayOf(out)
 }
 
 // fillRows writes the Jacobian to out, with the given steps between rows and between columns.
