@@ -37,7 +37,7 @@ func (e *Engine) Draw(out *View, r *Random, from Distribution, a, b float64) {
 
 func draw[T Float](out *View, key, counter, step uint64, from Distribution, a, b float64) {
 	unit := func(bits uint64) float64 { return float64(int64(bits>>11)) * 0x1p-53 }
-	values, choices := elements[T](out), [2]T{0, T(b)}
+	values, choices := Elements[T](out), [2]T{0, T(b)}
 	for i := range values {
 		bits := mix(counter ^ key)
 		counter += step
