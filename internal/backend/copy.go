@@ -156,7 +156,7 @@ func (e *Engine) Float64s(v *View) ([]float64, View) {
 		held = e.New(Float64, &v.Shape)
 		e.Copy(&held, v)
 	}
-	return Elements[float64](&held), held
+	return elements[float64](&held), held
 }
 
 // Export returns a copy of v's values in row-major order.

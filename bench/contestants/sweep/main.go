@@ -1,0 +1,114 @@
+// Sweep is backtape's contestant in the sweep suite. sweep.txt describes its cases.
+package main
+
+import (
+	"strings"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/bench/internal/protocol"
+	"github.com/backtape/backtape/nn"
+	"gonum.org/v1/gonum/floats"
+)
+
+var dtypes = map[string]autodiff.DType{"f32": autodiff.Float32, "f64": autodiff.Float64}
+
+// An operand is a Param, so that no step copies it.
+type operand struct {
+	stored     *autodiff.Param
+	transposed bool
+}
+
+// noise returns values in [low, low+span).
+func noise(seed int, low, span float64, dtype autodiff.DType, shape []int) *autodiff.Param {
+	values := make([]float64, protocol.Size(shape))
+	for i := range values {
+		values[i] = low + span*protocol.Noise(seed, i)
+	}
+	flat := autodiff.NewTape(autodiff.Inference()).Const(autodiff.NewArray(values))
+	return autodiff.NewParam(flat.Cast(dtype).Reshape(shape...).Array())
+}
+
+func parseOperand(seed int, text string, dtype autodiff.DType) operand {
+	shape, transposed := protocol.Ints(strings.Split(strings.TrimRight(text, "T+"), "x")), strings.Contains(text, "T")
+	if n := len(shape); transposed {
+		shape[n-2], shape[n-1] = shape[n-1], shape[n-2]
+	}
+	if strings.Contains(text, "+") {
+		return operand{noise(seed, 0.5, 1, dtype, shape), transposed}
+	}
+	return operand{noise(seed, -1, 2, dtype, shape), transposed}
+}
+
+func find[T any](table map[string]T, name string) T {
+	entry, ok := table[name]
+	if !ok {
+		panic("unknown name " + name)
+	}
+	return entry
+}
+
+func build(words []string) protocol.Task {
+	name, dtype, pass, integers := words[0], find(dtypes, words[1]), words[2], protocol.Ints(words[4:])
+	var operands []operand
+	var params []*autodiff.Param
+	for i, text := range strings.Split(words[3], ",") {
+		operands = append(operands, parseOperand(i, text, dtype))
+		params = append(params, operands[i].stored)
+	}
+	var apply op
+	newLayer, isLayer := layers[name]
+	if isLayer {
+		layer := newLayer(nn.NewInitializer(1, dtype), params[0].Shape(), integers)
+		apply, params = unary(layer.Forward), append(params, nn.Params(layer)...)
+	} else {
+		apply = find(ops, name)
+	}
+
+	tape := autodiff.NewTape()
+	if pass == "forward" {
+		tape = autodiff.NewTape(autodiff.Inference())
+	}
+	var output tensor
+	x := make([]tensor, len(operands))
+	forward := func() {
+		tape.Reset()
+		for i, o := range operands {
+			if x[i] = tape.Param(o.stored); o.transposed {
+				x[i] = x[i].Transpose(-2, -1)
+			}
+		}
+		output = apply(x, integers)
+	}
+	forward()
+	weights := noise(7, -1, 2, output.DType(), output.Shape())
+	weights.Frozen = true
+	loss := func() tensor {
+		forward()
+		return output.Mul(tape.Param(weights)).Sum()
+	}
+	gradient := func(i int) func() tensor { return func() tensor { return tape.Param(params[i]).Grad() } }
+	chosen := find(map[string]struct {
+		step   func()
+		result func() tensor
+	}{
+		"forward":  {forward, func() tensor { return output }},
+		"backward": {func() { loss().Backward() }, gradient(0)},
+		"second": {func() {
+			y := loss()
+			autodiff.Differentiate(y, tape.Param(params[0]))[0].Square().Sum().Backward()
+		}, gradient(len(operands) - 1)},
+	}, pass)
+
+	task := protocol.Task{Step: chosen.step, Value: func() float64 {
+		if isLayer { // its weights are this library's own, so only its output's size can be compared
+			return float64(protocol.Size(output.Shape()))
+		}
+		return floats.Norm(chosen.result().Float64s(), 1)
+	}}
+	for _, p := range params {
+		task.Params += protocol.Size(p.Shape())
+	}
+	return task
+}
+
+func main() { protocol.Main(build) }

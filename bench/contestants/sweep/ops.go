@@ -1,0 +1,150 @@
+package main
+
+import (
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/bench/internal/protocol"
+	"github.com/backtape/backtape/nn"
+)
+
+type (
+	tensor = autodiff.Tensor
+	// An op takes a case's operands and integers.
+	op func(x []tensor, n []int) tensor
+	// A layerMaker takes the shape of a case's operand, and its integers.
+	layerMaker func(ini *nn.Initializer, shape, n []int) nn.Module
+)
+
+// ops and layers have the names of peers/torch_sweep.py.
+var ops = map[string]op{
+	"Neg":          unary(tensor.Neg),
+	"Abs":          unary(tensor.Abs),
+	"Square":       unary(tensor.Square),
+	"Sqrt":         unary(tensor.Sqrt),
+	"Exp":          unary(tensor.Exp),
+	"Expm1":        unary(tensor.Expm1),
+	"Log":          unary(tensor.Log),
+	"Log1p":        unary(tensor.Log1p),
+	"Sin":          unary(tensor.Sin),
+	"Cos":          unary(tensor.Cos),
+	"Tanh":         unary(tensor.Tanh),
+	"Sigmoid":      unary(tensor.Sigmoid),
+	"Softplus":     unary(tensor.Softplus),
+	"ReLU":         unary(tensor.ReLU),
+	"Erf":          unary(tensor.Erf),
+	"AddConst":     func(x []tensor, _ []int) tensor { return x[0].AddConst(1.5) },
+	"Scale":        func(x []tensor, _ []int) tensor { return x[0].Scale(1.5) },
+	"PowConst":     func(x []tensor, n []int) tensor { return x[0].PowConst(float64(n[0])) },
+	"Cast":         unary(castToOther),
+	"Add":          binary(tensor.Add),
+	"Sub":          binary(tensor.Sub),
+	"Mul":          binary(tensor.Mul),
+	"Div":          binary(tensor.Div),
+	"Pow":          binary(tensor.Pow),
+	"Maximum":      binary(tensor.Maximum),
+	"Minimum":      binary(tensor.Minimum),
+	"Greater":      binary(tensor.Greater),
+	"Where":        binary(func(x, y tensor) tensor { return autodiff.Where(x.Greater(y), x, y) }),
+	"MatMul":       binary(tensor.MatMul),
+	"Sum":          withIntegers(tensor.Sum),
+	"Mean":         withIntegers(tensor.Mean),
+	"Max":          withIntegers(tensor.Max),
+	"Min":          withIntegers(tensor.Min),
+	"Prod":         withIntegers(tensor.Prod),
+	"LogSumExp":    withIntegers(tensor.LogSumExp),
+	"Norm":         withIntegers(tensor.Norm),
+	"Softmax":      withAxis(tensor.Softmax),
+	"LogSoftmax":   withAxis(tensor.LogSoftmax),
+	"CumSum":       withAxis(tensor.CumSum),
+	"Reshape":      func(x []tensor, _ []int) tensor { return x[0].Reshape(-1) },
+	"Transpose":    func(x []tensor, n []int) tensor { return x[0].Transpose(n[0], n[1]) },
+	"Unsqueeze":    withAxis(tensor.Unsqueeze),
+	"Slice":        func(x []tensor, n []int) tensor { return x[0].Slice(n[0], n[1], n[2]) },
+	"Take":         func(x []tensor, n []int) tensor { return x[0].Take(n[0], indices(n[1], x[0].Shape()[n[0]])) },
+	"Concat":       func(x []tensor, n []int) tensor { return autodiff.Concat(n[0], x...) },
+	"MSE":          binary(nn.MSE),
+	"CrossEntropy": unary(func(x tensor) tensor { s := x.Shape(); return nn.CrossEntropy(x, indices(s[0], s[1])) }),
+}
+
+var layers = map[string]layerMaker{
+	"Dense":     func(ini *nn.Initializer, s, n []int) nn.Module { return nn.NewDense(ini, last(s), n[0]) },
+	"GELU":      fixed(nn.GELU{}),
+	"GELUTanh":  fixed(nn.GELU{Tanh: true}),
+	"Dropout":   fixed(nn.Dropout{P: 0.1}),
+	"LayerNorm": func(ini *nn.Initializer, s, _ []int) nn.Module { return nn.NewLayerNorm(ini, last(s)) },
+	"RMSNorm":   func(ini *nn.Initializer, s, _ []int) nn.Module { return nn.NewRMSNorm(ini, last(s)) },
+	"BatchNorm": func(ini *nn.Initializer, s, _ []int) nn.Module { return nn.NewBatchNorm(ini, s[1]) },
+	"Embedding": func(ini *nn.Initializer, s, n []int) nn.Module {
+		return &lookup{nn.NewEmbedding(ini, s[0], s[1]), indices(n[0], s[0])}
+	},
+	"Conv1D":          conv(nn.NewConv1D),
+	"Conv2D":          conv(nn.NewConv2D),
+	"ConvTranspose2D": conv(nn.NewConvTranspose2D),
+	"MaxPool2D":       func(_ *nn.Initializer, _, n []int) nn.Module { return nn.MaxPool2D{Size: n[0]} },
+	"AvgPool2D":       func(_ *nn.Initializer, _, n []int) nn.Module { return nn.AvgPool2D{Size: n[0]} },
+	"LSTM":            func(ini *nn.Initializer, s, n []int) nn.Module { return nn.NewLSTM(ini, last(s), n[0]) },
+	"GRU":             func(ini *nn.Initializer, s, n []int) nn.Module { return nn.NewGRU(ini, last(s), n[0]) },
+	"Attention":       attention(false),
+	"CausalAttention": attention(true),
+}
+
+func unary(f func(tensor) tensor) op {
+	return func(x []tensor, _ []int) tensor { return f(x[0]) }
+}
+
+func binary(f func(x, y tensor) tensor) op {
+	return func(x []tensor, _ []int) tensor { return f(x[0], x[1]) }
+}
+
+func withIntegers(f func(tensor, ...int) tensor) op {
+	return func(x []tensor, n []int) tensor { return f(x[0], n...) }
+}
+
+func withAxis(f func(tensor, int) tensor) op {
+	return func(x []tensor, n []int) tensor { return f(x[0], n[0]) }
+}
+
+func castToOther(x tensor) tensor {
+	if x.DType() == autodiff.Float32 {
+		return x.Cast(autodiff.Float64)
+	}
+	return x.Cast(autodiff.Float32)
+}
+
+// madeIndices keeps the making of indices out of the timed step.
+var madeIndices = map[[2]int][]int{}
+
+func indices(size, limit int) []int {
+	key := [2]int{size, limit}
+	for i := len(madeIndices[key]); i < size; i++ {
+		madeIndices[key] = append(madeIndices[key], int(protocol.Noise(9, i)*float64(limit)))
+	}
+	return madeIndices[key]
+}
+
+func last(shape []int) int { return shape[len(shape)-1] }
+
+func fixed(layer nn.Module) layerMaker {
+	return func(*nn.Initializer, []int, []int) nn.Module { return layer }
+}
+
+func conv[Layer nn.Module](newConv func(*nn.Initializer, int, int, int, ...nn.Option) Layer) layerMaker {
+	return func(ini *nn.Initializer, s, n []int) nn.Module {
+		return newConv(ini, s[1], n[0], n[1], nn.Stride(n[2]), nn.Padding(n[3]), nn.Dilation(n[4]), nn.Groups(n[5]))
+	}
+}
+
+func attention(causal bool) layerMaker {
+	return func(ini *nn.Initializer, s, n []int) nn.Module {
+		layer := nn.NewMultiHeadAttention(ini, last(s), n[0])
+		layer.Causal = causal
+		return layer
+	}
+}
+
+// A lookup looks up fixed tokens, whatever its input.
+type lookup struct {
+	Table *nn.Embedding
+	ids   []int
+}
+
+func (l *lookup) Forward(x tensor) tensor { return l.Table.Lookup(x.Tape(), l.ids, len(l.ids)) }
