@@ -38,9 +38,15 @@ func (l *loop) swap(a, b int) {
 	}
 }
 
-func convert[To, From Float](h *Engine, _ *loop) {
+func convert[To, From Float](h *Engine, l *loop) {
 	a := &h.args
-	copyCells[To, From](a.Operands[0], a.Operands[1], a.Rows, a.Cols)
+	dst, src := a.Operands[0], a.Operands[1]
+	consecutive := dst.Step == int(unsafe.Sizeof(To(0))) && src.Step == int(unsafe.Sizeof(From(0)))
+	if vector := sets[l.dtype].Convert; vector != nil && consecutive && a.Cols >= sets[Float64].Lanes {
+		vector(a)
+		return
+	}
+	copyCells[To, From](dst, src, a.Rows, a.Cols)
 }
 
 func copyCells[To, From Float](dst, src kernel.Operand, rows, cols int) {

@@ -18,11 +18,59 @@ func (e *Engine) Apply(f elementwise.Func, shape *Shape, operands ...*View) View
 func (e *Engine) applyInto(f elementwise.Func, out *View, operands ...*View) {
 	if id := kernel.Forward(f); sets[out.DType].Rows[id] != nil {
 		e.mapInto(id, costOf(f), out, operands)
+		if kernel.Declines(f) {
+			e.mend(out, operands, f, forward)
+		}
 		return
 	}
 	l := e.plan(out, operands[0], operands[len(operands)-1])
 	l.f = f
-	l.runBody(byType(out.DType, evaluate[float32], evaluate[float64]), 200)
+	l.runBody(byType(out.DType, evaluate[float32], evaluate[float64]), scalarCost)
+}
+
+// scalarCost is the work of a function from package math, relative to a copy.
+const scalarCost = 200
+
+// forward stands for a function itself, where an operand's number stands for a rule.
+const forward = -1
+
+// mend computes the elements that the kernel for f, or for one of its rules,
+// declined. out must not overlap the inputs.
+func (e *Engine) mend(out *View, inputs []*View, f elementwise.Func, rule int) {
+	if !math.IsNaN(e.totalAbs(out)) {
+		return
+	}
+	exact := func(in [elementwise.Variables]float64) float64 {
+		if rule == forward {
+			return f.Eval(in[0], in[1])
+		}
+		var variables [elementwise.Variables]float64
+		for i, v := range ruleVariables[f][rule] {
+			variables[v] = in[i]
+		}
+		return elementwise.Evaluate(elementwise.Reals{}, f.Rule(rule), &variables)
+	}
+	list := [1 + elementwise.Variables]*View{out}
+	for i, v := range inputs { // copy would move the views to the heap
+		list[1+i] = v
+	}
+	e.plan(list[:1+len(inputs)]...).runBody(func(h *Engine, l *loop) {
+		byType(l.dtype, replaceNaN[float32], replaceNaN[float64])(&h.args, l.operands, exact)
+	}, scalarCost)
+}
+
+func replaceNaN[T Float](a *kernel.Args, operands int, exact func([elementwise.Variables]float64) float64) {
+	for row := range a.Rows {
+		for col := range a.Cols {
+			if out := cell[T](a.Operands[0], row, col); math.IsNaN(float64(*out)) {
+				var in [elementwise.Variables]float64
+				for i, o := range a.Operands[1:operands] {
+					in[i] = float64(*cell[T](o, row, col))
+				}
+				*out = T(exact(in))
+			}
+		}
+	}
 }
 
 func evaluate[T Float](h *Engine, l *loop) {
@@ -74,12 +122,15 @@ func (e *Engine) ApplyRule(f elementwise.Func, operand int, variables *[elementw
 	}
 	operands, gradient := list[:len(ruleVariables[f][operand])], variables[elementwise.Gradient]
 	var out View
-	if spend && gradient.owned() && gradient.order() == variables[elementwise.Result].order() {
+	if spend && !kernel.Declines(f) && gradient.owned() && gradient.order() == variables[elementwise.Result].order() {
 		out = *gradient.Retain()
 	} else {
 		out = e.resultFor(&gradient.Shape, operands)
 	}
 	e.mapInto(kernel.Backward(f, operand), costOf(f), &out, operands)
+	if kernel.Declines(f) {
+		e.mend(&out, operands, f, operand)
+	}
 	return out
 }
 

@@ -21,14 +21,14 @@ var avx2F32 = Set{
 		4*elementwise.Maximum + 1:      avx2F32MapMaximumRule0,
 		4*elementwise.Maximum + 2:      avx2F32MapMaximumRule1,
 		4 * elementwise.Minimum:        avx2F32MapMinimum,
-		4*elementwise.Minimum + 1:      avx2F32MapMinimumRule0,
-		4*elementwise.Minimum + 2:      avx2F32MapMinimumRule1,
+		4*elementwise.Minimum + 1:      avx2F32MapMaximumRule1,
+		4*elementwise.Minimum + 2:      avx2F32MapMaximumRule0,
 		4*elementwise.Hypot + 1:        avx2F32MapHypotRule0,
-		4*elementwise.Hypot + 2:        avx2F32MapHypotRule1,
-		4 * elementwise.AtLeast:        avx2F32MapAtLeast,
+		4*elementwise.Hypot + 2:        avx2F32MapHypotRule0,
+		4 * elementwise.AtLeast:        avx2F32MapMaximum,
 		4*elementwise.AtLeast + 1:      avx2F32MapAtLeastRule0,
 		4*elementwise.AtLeast + 2:      avx2F32MapAtLeastRule1,
-		4 * elementwise.AtMost:         avx2F32MapAtMost,
+		4 * elementwise.AtMost:         avx2F32MapMinimum,
 		4*elementwise.AtMost + 1:       avx2F32MapAtMostRule0,
 		4*elementwise.AtMost + 2:       avx2F32MapAtMostRule1,
 		4 * elementwise.Less:           avx2F32MapLess,
@@ -53,9 +53,13 @@ var avx2F32 = Set{
 		4 * elementwise.Expm1:          avx2F32MapExpm1,
 		4*elementwise.Expm1 + 1:        avx2F32MapExpm1Rule0,
 		4 * elementwise.Log:            avx2F32MapLog,
-		4*elementwise.Log + 1:          avx2F32MapLogRule0,
+		4*elementwise.Log + 1:          avx2F32MapDivRule0,
 		4 * elementwise.Log1p:          avx2F32MapLog1p,
 		4*elementwise.Log1p + 1:        avx2F32MapLog1pRule0,
+		4 * elementwise.Sin:            avx2F32MapSin,
+		4*elementwise.Sin + 1:          avx2F32MapSinRule0,
+		4 * elementwise.Cos:            avx2F32MapCos,
+		4*elementwise.Cos + 1:          avx2F32MapCosRule0,
 		4*elementwise.Tan + 1:          avx2F32MapTanRule0,
 		4*elementwise.Asin + 1:         avx2F32MapAsinRule0,
 		4*elementwise.Acos + 1:         avx2F32MapAcosRule0,
@@ -145,6 +149,7 @@ var avx2F32 = Set{
 		}},
 	},
 	Transpose: avx2F32Transpose,
+	Convert:   avx2F32Convert,
 	Peak:      avx2F32Peak,
 }
 
@@ -160,14 +165,9 @@ func avx2F32MapMaximum(a *Args)
 func avx2F32MapMaximumRule0(a *Args)
 func avx2F32MapMaximumRule1(a *Args)
 func avx2F32MapMinimum(a *Args)
-func avx2F32MapMinimumRule0(a *Args)
-func avx2F32MapMinimumRule1(a *Args)
 func avx2F32MapHypotRule0(a *Args)
-func avx2F32MapHypotRule1(a *Args)
-func avx2F32MapAtLeast(a *Args)
 func avx2F32MapAtLeastRule0(a *Args)
 func avx2F32MapAtLeastRule1(a *Args)
-func avx2F32MapAtMost(a *Args)
 func avx2F32MapAtMostRule0(a *Args)
 func avx2F32MapAtMostRule1(a *Args)
 func avx2F32MapLess(a *Args)
@@ -192,9 +192,12 @@ func avx2F32MapExp(a *Args)
 func avx2F32MapExpm1(a *Args)
 func avx2F32MapExpm1Rule0(a *Args)
 func avx2F32MapLog(a *Args)
-func avx2F32MapLogRule0(a *Args)
 func avx2F32MapLog1p(a *Args)
 func avx2F32MapLog1pRule0(a *Args)
+func avx2F32MapSin(a *Args)
+func avx2F32MapSinRule0(a *Args)
+func avx2F32MapCos(a *Args)
+func avx2F32MapCosRule0(a *Args)
 func avx2F32MapTanRule0(a *Args)
 func avx2F32MapAsinRule0(a *Args)
 func avx2F32MapAcosRule0(a *Args)
@@ -273,6 +276,7 @@ func avx2F32Tile6x1(a *TileArgs)
 func avx2F32Tile7x1(a *TileArgs)
 func avx2F32Tile8x1(a *TileArgs)
 func avx2F32Transpose(a *TransposeArgs)
+func avx2F32Convert(a *Args)
 func avx2F32Peak(a *TileArgs)
 
 var avx2F64 = Set{
@@ -290,14 +294,14 @@ var avx2F64 = Set{
 		4*elementwise.Maximum + 1:      avx2F64MapMaximumRule0,
 		4*elementwise.Maximum + 2:      avx2F64MapMaximumRule1,
 		4 * elementwise.Minimum:        avx2F64MapMinimum,
-		4*elementwise.Minimum + 1:      avx2F64MapMinimumRule0,
-		4*elementwise.Minimum + 2:      avx2F64MapMinimumRule1,
+		4*elementwise.Minimum + 1:      avx2F64MapMaximumRule1,
+		4*elementwise.Minimum + 2:      avx2F64MapMaximumRule0,
 		4*elementwise.Hypot + 1:        avx2F64MapHypotRule0,
-		4*elementwise.Hypot + 2:        avx2F64MapHypotRule1,
-		4 * elementwise.AtLeast:        avx2F64MapAtLeast,
+		4*elementwise.Hypot + 2:        avx2F64MapHypotRule0,
+		4 * elementwise.AtLeast:        avx2F64MapMaximum,
 		4*elementwise.AtLeast + 1:      avx2F64MapAtLeastRule0,
 		4*elementwise.AtLeast + 2:      avx2F64MapAtLeastRule1,
-		4 * elementwise.AtMost:         avx2F64MapAtMost,
+		4 * elementwise.AtMost:         avx2F64MapMinimum,
 		4*elementwise.AtMost + 1:       avx2F64MapAtMostRule0,
 		4*elementwise.AtMost + 2:       avx2F64MapAtMostRule1,
 		4 * elementwise.Less:           avx2F64MapLess,
@@ -322,9 +326,13 @@ var avx2F64 = Set{
 		4 * elementwise.Expm1:          avx2F64MapExpm1,
 		4*elementwise.Expm1 + 1:        avx2F64MapExpm1Rule0,
 		4 * elementwise.Log:            avx2F64MapLog,
-		4*elementwise.Log + 1:          avx2F64MapLogRule0,
+		4*elementwise.Log + 1:          avx2F64MapDivRule0,
 		4 * elementwise.Log1p:          avx2F64MapLog1p,
 		4*elementwise.Log1p + 1:        avx2F64MapLog1pRule0,
+		4 * elementwise.Sin:            avx2F64MapSin,
+		4*elementwise.Sin + 1:          avx2F64MapSinRule0,
+		4 * elementwise.Cos:            avx2F64MapCos,
+		4*elementwise.Cos + 1:          avx2F64MapCosRule0,
 		4*elementwise.Tan + 1:          avx2F64MapTanRule0,
 		4*elementwise.Asin + 1:         avx2F64MapAsinRule0,
 		4*elementwise.Acos + 1:         avx2F64MapAcosRule0,
@@ -414,6 +422,7 @@ var avx2F64 = Set{
 		}},
 	},
 	Transpose: avx2F64Transpose,
+	Convert:   avx2F64Convert,
 	Peak:      avx2F64Peak,
 }
 
@@ -429,14 +438,9 @@ func avx2F64MapMaximum(a *Args)
 func avx2F64MapMaximumRule0(a *Args)
 func avx2F64MapMaximumRule1(a *Args)
 func avx2F64MapMinimum(a *Args)
-func avx2F64MapMinimumRule0(a *Args)
-func avx2F64MapMinimumRule1(a *Args)
 func avx2F64MapHypotRule0(a *Args)
-func avx2F64MapHypotRule1(a *Args)
-func avx2F64MapAtLeast(a *Args)
 func avx2F64MapAtLeastRule0(a *Args)
 func avx2F64MapAtLeastRule1(a *Args)
-func avx2F64MapAtMost(a *Args)
 func avx2F64MapAtMostRule0(a *Args)
 func avx2F64MapAtMostRule1(a *Args)
 func avx2F64MapLess(a *Args)
@@ -461,9 +465,12 @@ func avx2F64MapExp(a *Args)
 func avx2F64MapExpm1(a *Args)
 func avx2F64MapExpm1Rule0(a *Args)
 func avx2F64MapLog(a *Args)
-func avx2F64MapLogRule0(a *Args)
 func avx2F64MapLog1p(a *Args)
 func avx2F64MapLog1pRule0(a *Args)
+func avx2F64MapSin(a *Args)
+func avx2F64MapSinRule0(a *Args)
+func avx2F64MapCos(a *Args)
+func avx2F64MapCosRule0(a *Args)
 func avx2F64MapTanRule0(a *Args)
 func avx2F64MapAsinRule0(a *Args)
 func avx2F64MapAcosRule0(a *Args)
@@ -542,4 +549,5 @@ func avx2F64Tile6x1(a *TileArgs)
 func avx2F64Tile7x1(a *TileArgs)
 func avx2F64Tile8x1(a *TileArgs)
 func avx2F64Transpose(a *TransposeArgs)
+func avx2F64Convert(a *Args)
 func avx2F64Peak(a *TileArgs)

@@ -5,525 +5,2059 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+#define BEGIN_1 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTD X15, Y15 \
+	VPCMPGTD constants<>+0(SB), Y15, Y15 \
+	IMULQ $4, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP)
+
+#define PREPARE_REPEATS_1 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 32(SP) \
+	LEAQ 32(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 16(SP) \
+	MOVQ R8, 24(SP)
+
+#define BEGIN_PASS_1 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	MOVQ 24(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y0 \
+body1:
+
+#define END_WHOLE_1 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_1 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 16(SP), DI \
+	MOVQ 24(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y0 \
+	JMP body1
+
+#define END_PARTIAL_1 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
+
+#define NEXT_ROW_1 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_2 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTD X15, Y15 \
+	VPCMPGTD constants<>+0(SB), Y15, Y15 \
+	IMULQ $4, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP)
+
+#define PREPARE_REPEATS_2 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 40(SP) \
+	LEAQ 40(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 24(SP) \
+	MOVQ R8, 32(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 88(SP) \
+	LEAQ 88(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 72(SP) \
+	MOVQ R8, 80(SP)
+
+#define BEGIN_PASS_2 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 24(SP), DI \
+	MOVQ 32(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y0 \
+	MOVQ 72(SP), DI \
+	MOVQ 80(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y1 \
+body1:
+
+#define END_WHOLE_2 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y2, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_2 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 24(SP), DI \
+	MOVQ 32(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y0 \
+	MOVQ 72(SP), DI \
+	MOVQ 80(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y1 \
+	JMP body1
+
+#define END_PARTIAL_2 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
+
+#define NEXT_ROW_2 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define END_WHOLE_3 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y4, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_3 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
+
+#define BEGIN_3 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTD X15, Y15 \
+	VPCMPGTD constants<>+0(SB), Y15, Y15 \
+	IMULQ $4, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP)
+
+#define PREPARE_REPEATS_3 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 48(SP) \
+	LEAQ 48(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 32(SP) \
+	MOVQ R8, 40(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 96(SP) \
+	LEAQ 96(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 80(SP) \
+	MOVQ R8, 88(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 144(SP) \
+	LEAQ 144(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 128(SP) \
+	MOVQ R8, 136(SP)
+
+#define BEGIN_PASS_3 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y0 \
+	MOVQ 80(SP), DI \
+	MOVQ 88(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y1 \
+	MOVQ 128(SP), DI \
+	MOVQ 136(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y2 \
+body1:
+
+#define BEGIN_PARTIAL_3 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y0 \
+	MOVQ 80(SP), DI \
+	MOVQ 88(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y1 \
+	MOVQ 128(SP), DI \
+	MOVQ 136(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y2 \
+	JMP body1
+
+#define NEXT_ROW_3 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_4 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTD X15, Y15 \
+	VPCMPGTD constants<>+0(SB), Y15, Y15 \
+	IMULQ $4, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP)
+
+#define PREPARE_REPEATS_4 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 56(SP) \
+	LEAQ 56(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 40(SP) \
+	MOVQ R8, 48(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 104(SP) \
+	LEAQ 104(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 88(SP) \
+	MOVQ R8, 96(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 152(SP) \
+	LEAQ 152(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 136(SP) \
+	MOVQ R8, 144(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready4 \
+	VBROADCASTSS 0(DI), Y0 \
+	VMOVUPS Y0, 200(SP) \
+	LEAQ 200(SP), DI \
+	MOVQ $0, R8 \
+ready4: \
+	MOVQ DI, 184(SP) \
+	MOVQ R8, 192(SP)
+
+#define BEGIN_PASS_4 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y0 \
+	MOVQ 88(SP), DI \
+	MOVQ 96(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y1 \
+	MOVQ 136(SP), DI \
+	MOVQ 144(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y2 \
+	MOVQ 184(SP), DI \
+	MOVQ 192(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y3 \
+body1:
+
+#define BEGIN_PARTIAL_4 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y0 \
+	MOVQ 88(SP), DI \
+	MOVQ 96(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y1 \
+	MOVQ 136(SP), DI \
+	MOVQ 144(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y2 \
+	MOVQ 184(SP), DI \
+	MOVQ 192(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPS 0(DI)(R8*1), Y15, Y3 \
+	JMP body1
+
+#define NEXT_ROW_4 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define END_WHOLE_4 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y1, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_4 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
+
+#define END_WHOLE_5 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y3, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_5 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
+
+#define BEGIN_PASS_5 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body1:
+
+#define END_WHOLE_6 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VADDPS Y0, Y1, Y0 \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_5 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1 \
+	JMP body1
+
+#define END_PARTIAL_6 \
+effects1: \
+	VXORPS Y2, Y2, Y2 \
+	VBLENDVPS Y15, Y1, Y2, Y2 \
+	VADDPS Y0, Y2, Y0
+
+#define ACROSS_LANES_1 \
+	VPERM2F128 $1, Y0, Y0, Y2 \
+	VADDPS Y2, Y0, Y0 \
+	VPERMILPS $0x4e, Y0, Y2 \
+	VADDPS Y2, Y0, Y0 \
+	VPERMILPS $0xb1, Y0, Y2 \
+	VADDPS Y2, Y0, Y0
+
+#define BEGIN_PASS_6 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+body1:
+
+#define BEGIN_PARTIAL_6 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2 \
+	JMP body1
+
+#define ACROSS_LANES_2 \
+	VPERM2F128 $1, Y1, Y1, Y3 \
+	VADDPS Y3, Y1, Y1 \
+	VPERMILPS $0x4e, Y1, Y3 \
+	VADDPS Y3, Y1, Y1 \
+	VPERMILPS $0xb1, Y1, Y3 \
+	VADDPS Y3, Y1, Y1
+
+#define ACROSS_LANES_3 \
+	VPERM2F128 $1, Y0, Y0, Y1 \
+	VADDPS Y1, Y0, Y0 \
+	VPERMILPS $0x4e, Y0, Y1 \
+	VADDPS Y1, Y0, Y0 \
+	VPERMILPS $0xb1, Y0, Y1 \
+	VADDPS Y1, Y0, Y0
+
+#define END_WHOLE_7 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VMAXPS Y0, Y1, Y0 \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_7 \
+effects1: \
+	VBROADCASTSS constants<>+176(SB), Y2 \
+	VBLENDVPS Y15, Y1, Y2, Y2 \
+	VMAXPS Y0, Y2, Y0
+
+#define ACROSS_LANES_4 \
+	VPERM2F128 $1, Y0, Y0, Y2 \
+	VMAXPS Y2, Y0, Y0 \
+	VPERMILPS $0x4e, Y0, Y2 \
+	VMAXPS Y2, Y0, Y0 \
+	VPERMILPS $0xb1, Y0, Y2 \
+	VMAXPS Y2, Y0, Y0
+
+#define BEGIN_PASS_7 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body2:
+
+#define BEGIN_PASS_8 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+body2:
+
+#define BEGIN_PARTIAL_7 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2 \
+	JMP body2
+
+#define ACROSS_LANES_5 \
+	VPERM2F128 $1, Y1, Y1, Y2 \
+	VADDPS Y2, Y1, Y1 \
+	VPERMILPS $0x4e, Y1, Y2 \
+	VADDPS Y2, Y1, Y1 \
+	VPERMILPS $0xb1, Y1, Y2 \
+	VADDPS Y2, Y1, Y1
+
+#define BEGIN_PASS_9 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+body3:
+
+#define END_WHOLE_8 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y1, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define BEGIN_PARTIAL_8 \
+partial3: \
+	CMPQ CX, SI \
+	JGE done3 \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0 \
+	JMP body3
+
+#define END_PARTIAL_8 \
+effects3: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
+
+#define BEGIN_PASS_10 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+body1:
+
+#define BEGIN_PASS_11 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+body2:
+
+#define END_WHOLE_9 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y1, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define BEGIN_PARTIAL_9 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 16(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2 \
+	JMP body2
+
+#define BEGIN_PASS_12 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body3:
+
+#define BEGIN_PASS_13 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body1:
+
+#define END_WHOLE_10 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y3, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define BEGIN_PASS_14 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+body1:
+
+#define BEGIN_PASS_15 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body2:
+
+#define BEGIN_PASS_16 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y5 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y6 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y7 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y8 \
+body1:
+
+#define NEXT_ROW_5 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_5 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTD X15, Y15 \
+	VPCMPGTD constants<>+0(SB), Y15, Y15 \
+	IMULQ $4, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP)
+
+#define BEGIN_PASS_17 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y8 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y9 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y10 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y11 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y12 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y13 \
+body1:
+
+#define NEXT_ROW_6 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_18 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+body2:
+
+#define BEGIN_PASS_19 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y5 \
+body3:
+
+#define END_WHOLE_11 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y5, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define BEGIN_PASS_20 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y5 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y6 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y7 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y8 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y9 \
+body1:
+
+#define BEGIN_PASS_21 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y7 \
+	MOVQ 56(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y8 \
+body2:
+
+#define END_WHOLE_12 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y8, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define NEXT_ROW_7 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_22 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y0 \
+	MOVQ 88(SP), DI \
+	MOVQ 96(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y1 \
+	MOVQ 136(SP), DI \
+	MOVQ 144(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y2 \
+body1:
+
+#define END_WHOLE_13 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y4, 0(DI)(CX*1) \
+	MOVQ 8(SP), DI \
+	VMOVUPS Y1, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PASS_23 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 128(SP), DI \
+	MOVQ 136(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y0 \
+	MOVQ 80(SP), DI \
+	MOVQ 88(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y1 \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Y2 \
+body1:
+
+#define BEGIN_PASS_24 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+body1:
+
+#define BEGIN_PASS_25 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+body2:
+
+#define END_WHOLE_14 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 8(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define END_PARTIAL_9 \
+effects2: \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
+
+#define BEGIN_PASS_26 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+body3:
+
+#define END_WHOLE_15 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define BEGIN_PASS_27 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial4 \
+whole4: \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+body4:
+
+#define END_WHOLE_16 \
+	CMPQ CX, DX \
+	JGE effects4 \
+	MOVQ 24(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole4
+
+#define BEGIN_PASS_28 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial5 \
+whole5: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+body5:
+
+#define END_WHOLE_17 \
+	CMPQ CX, DX \
+	JGE effects5 \
+	MOVQ 40(SP), DI \
+	VMOVUPS Y5, 0(DI)(CX*1) \
+	MOVQ 48(SP), DI \
+	VMOVUPS Y1, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole5
+
+#define BEGIN_PASS_29 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 88(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 96(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 72(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+	MOVQ 80(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+body1:
+
+#define END_WHOLE_18 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 56(SP), DI \
+	VMOVUPS Y6, 0(DI)(CX*1) \
+	MOVQ 80(SP), DI \
+	VMOVUPS Y4, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PASS_30 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 80(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+	MOVQ 64(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+body2:
+
+#define END_WHOLE_19 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 32(SP), DI \
+	VMOVUPS Y7, 0(DI)(CX*1) \
+	MOVQ 40(SP), DI \
+	VMOVUPS Y6, 0(DI)(CX*1) \
+	MOVQ 48(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	MOVQ 80(SP), DI \
+	VMOVUPS Y2, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define NEXT_ROW_8 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ 64(SP), DI \
+	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 64(SP) \
+	MOVQ 72(SP), DI \
+	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 72(SP) \
+	MOVQ 80(SP), DI \
+	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 80(SP) \
+	MOVQ 88(SP), DI \
+	MOVQ (Args_Operands+11*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 88(SP) \
+	MOVQ 96(SP), DI \
+	MOVQ (Args_Operands+12*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 96(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_31 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body1:
+
+#define BEGIN_PASS_32 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body2:
+
+#define BEGIN_PASS_33 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+body3:
+
+#define END_WHOLE_20 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 56(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	MOVQ 64(SP), DI \
+	VMOVUPS Y2, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define NEXT_ROW_9 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ 64(SP), DI \
+	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 64(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_34 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 64(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 72(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+	MOVQ 80(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+	MOVQ 56(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y5 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y6 \
+body1:
+
+#define END_WHOLE_21 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 32(SP), DI \
+	VMOVUPS Y5, 0(DI)(CX*1) \
+	MOVQ 72(SP), DI \
+	VMOVUPS Y3, 0(DI)(CX*1) \
+	MOVQ 48(SP), DI \
+	VMOVUPS Y2, 0(DI)(CX*1) \
+	MOVQ 40(SP), DI \
+	VMOVUPS Y1, 0(DI)(CX*1) \
+	MOVQ 24(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define NEXT_ROW_10 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ 64(SP), DI \
+	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 64(SP) \
+	MOVQ 72(SP), DI \
+	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 72(SP) \
+	MOVQ 80(SP), DI \
+	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 80(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_35 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body1:
+
+#define BEGIN_PASS_36 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+body1:
+
+#define END_WHOLE_22 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Y6, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_10 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1 \
+	MOVQ 16(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2 \
+	JMP body1
+
+#define END_PARTIAL_10 \
+effects1: \
+	MOVQ 16(SP), DI \
+	VMASKMOVPS Y6, Y15, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
+
+#define BEGIN_PASS_37 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
+body1:
+
+#define END_WHOLE_23 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Y7, 0(DI)(CX*1) \
+	MOVQ 24(SP), DI \
+	VMOVUPS Y5, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y3, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_11 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1 \
+	MOVQ 16(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2 \
+	MOVQ 24(SP), DI \
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y3 \
+	JMP body1
+
+#define END_WHOLE_24 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Y7, 0(DI)(CX*1) \
+	MOVQ 24(SP), DI \
+	VMOVUPS Y5, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPS Y0, 0(DI)(CX*1) \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_6 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $3, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTQ X15, Y15 \
+	VPCMPGTQ constants<>+680(SB), Y15, Y15 \
+	IMULQ $8, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP)
+
+#define PREPARE_REPEATS_5 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 32(SP) \
+	LEAQ 32(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 16(SP) \
+	MOVQ R8, 24(SP)
+
+#define BEGIN_PARTIAL_12 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 16(SP), DI \
+	MOVQ 24(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y0 \
+	JMP body1
+
+#define END_PARTIAL_11 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
+
+#define BEGIN_7 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $3, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTQ X15, Y15 \
+	VPCMPGTQ constants<>+680(SB), Y15, Y15 \
+	IMULQ $8, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP)
+
+#define PREPARE_REPEATS_6 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 40(SP) \
+	LEAQ 40(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 24(SP) \
+	MOVQ R8, 32(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 88(SP) \
+	LEAQ 88(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 72(SP) \
+	MOVQ R8, 80(SP)
+
+#define BEGIN_PARTIAL_13 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 24(SP), DI \
+	MOVQ 32(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y0 \
+	MOVQ 72(SP), DI \
+	MOVQ 80(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y1 \
+	JMP body1
+
+#define END_PARTIAL_12 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
+
+#define END_PARTIAL_13 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
+
+#define BEGIN_8 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $3, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTQ X15, Y15 \
+	VPCMPGTQ constants<>+680(SB), Y15, Y15 \
+	IMULQ $8, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP)
+
+#define PREPARE_REPEATS_7 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 48(SP) \
+	LEAQ 48(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 32(SP) \
+	MOVQ R8, 40(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 96(SP) \
+	LEAQ 96(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 80(SP) \
+	MOVQ R8, 88(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 144(SP) \
+	LEAQ 144(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 128(SP) \
+	MOVQ R8, 136(SP)
+
+#define BEGIN_PARTIAL_14 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y0 \
+	MOVQ 80(SP), DI \
+	MOVQ 88(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y1 \
+	MOVQ 128(SP), DI \
+	MOVQ 136(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y2 \
+	JMP body1
+
+#define BEGIN_9 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $3, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTQ X15, Y15 \
+	VPCMPGTQ constants<>+680(SB), Y15, Y15 \
+	IMULQ $8, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP)
+
+#define PREPARE_REPEATS_8 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 56(SP) \
+	LEAQ 56(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 40(SP) \
+	MOVQ R8, 48(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 104(SP) \
+	LEAQ 104(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 88(SP) \
+	MOVQ R8, 96(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 152(SP) \
+	LEAQ 152(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 136(SP) \
+	MOVQ R8, 144(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready4 \
+	VBROADCASTSD 0(DI), Y0 \
+	VMOVUPS Y0, 200(SP) \
+	LEAQ 200(SP), DI \
+	MOVQ $0, R8 \
+ready4: \
+	MOVQ DI, 184(SP) \
+	MOVQ R8, 192(SP)
+
+#define BEGIN_PARTIAL_15 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y0 \
+	MOVQ 88(SP), DI \
+	MOVQ 96(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y1 \
+	MOVQ 136(SP), DI \
+	MOVQ 144(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y2 \
+	MOVQ 184(SP), DI \
+	MOVQ 192(SP), R8 \
+	ANDQ CX, R8 \
+	VMASKMOVPD 0(DI)(R8*1), Y15, Y3 \
+	JMP body1
+
+#define END_PARTIAL_14 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
+
+#define END_PARTIAL_15 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
+
+#define END_WHOLE_25 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VADDPD Y0, Y1, Y0 \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_16 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1 \
+	JMP body1
+
+#define END_PARTIAL_16 \
+effects1: \
+	VXORPD Y2, Y2, Y2 \
+	VBLENDVPD Y15, Y1, Y2, Y2 \
+	VADDPD Y0, Y2, Y0
+
+#define ACROSS_LANES_6 \
+	VPERM2F128 $1, Y0, Y0, Y2 \
+	VADDPD Y2, Y0, Y0 \
+	VPERMILPS $0x4e, Y0, Y2 \
+	VADDPD Y2, Y0, Y0
+
+#define BEGIN_PARTIAL_17 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2 \
+	JMP body1
+
+#define ACROSS_LANES_7 \
+	VPERM2F128 $1, Y1, Y1, Y3 \
+	VADDPD Y3, Y1, Y1 \
+	VPERMILPS $0x4e, Y1, Y3 \
+	VADDPD Y3, Y1, Y1
+
+#define ACROSS_LANES_8 \
+	VPERM2F128 $1, Y0, Y0, Y1 \
+	VADDPD Y1, Y0, Y0 \
+	VPERMILPS $0x4e, Y0, Y1 \
+	VADDPD Y1, Y0, Y0
+
+#define END_WHOLE_26 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VMAXPD Y0, Y1, Y0 \
+	LEAQ 32(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_17 \
+effects1: \
+	VBROADCASTSD constants<>+904(SB), Y2 \
+	VBLENDVPD Y15, Y1, Y2, Y2 \
+	VMAXPD Y0, Y2, Y0
+
+#define ACROSS_LANES_9 \
+	VPERM2F128 $1, Y0, Y0, Y2 \
+	VMAXPD Y2, Y0, Y0 \
+	VPERMILPS $0x4e, Y0, Y2 \
+	VMAXPD Y2, Y0, Y0
+
+#define BEGIN_PARTIAL_18 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2 \
+	JMP body2
+
+#define ACROSS_LANES_10 \
+	VPERM2F128 $1, Y1, Y1, Y2 \
+	VADDPD Y2, Y1, Y1 \
+	VPERMILPS $0x4e, Y1, Y2 \
+	VADDPD Y2, Y1, Y1
+
+#define BEGIN_PARTIAL_19 \
+partial3: \
+	CMPQ CX, SI \
+	JGE done3 \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0 \
+	JMP body3
+
+#define END_PARTIAL_18 \
+effects3: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
+
+#define BEGIN_PARTIAL_20 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 16(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2 \
+	JMP body2
+
+#define BEGIN_10 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $3, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTQ X15, Y15 \
+	VPCMPGTQ constants<>+680(SB), Y15, Y15 \
+	IMULQ $8, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP)
+
+#define END_PARTIAL_19 \
+effects2: \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
+
+#define BEGIN_PARTIAL_21 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1 \
+	MOVQ 16(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2 \
+	JMP body1
+
+#define END_PARTIAL_20 \
+effects1: \
+	MOVQ 16(SP), DI \
+	VMASKMOVPD Y6, Y15, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
+
+#define BEGIN_PARTIAL_22 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0 \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1 \
+	MOVQ 16(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2 \
+	MOVQ 24(SP), DI \
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y3 \
+	JMP body1
+
 TEXT ·avx2F32MapIdentity(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAdd(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VADDPS Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSub(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VSUBPS Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapMul(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapDiv(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VDIVPS Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapDivRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VDIVPS Y0, Y2, Y3
 	VMULPS Y3, Y1, Y0
@@ -531,121 +2065,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapDivRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VDIVPS Y0, Y1, Y3
 	VBROADCASTSS constants<>+40(SB), Y0
 	VMULPS Y0, Y3, Y1
@@ -654,147 +2087,20 @@ body5:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y1, Y2, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapPowRule1(SB), 0, $232-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 104(SP)
-	LEAQ 104(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 88(SP)
-	MOVQ R8, 96(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 152(SP)
-	LEAQ 152(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 136(SP)
-	MOVQ R8, 144(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 200(SP)
-	LEAQ 200(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 184(SP)
-	MOVQ R8, 192(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y3
-body6:
+	PREPARE_REPEATS_4
+	BEGIN_PASS_4
 	VXORPS Y4, Y4, Y4
 	VBROADCASTSS constants<>+32(SB), Y5
 	VXORPS Y6, Y6, Y6
@@ -869,237 +2175,37 @@ body6:
 	VXORPS Y2, Y2, Y2
 	VCMPPS $0, Y1, Y3, Y14
 	VBLENDVPS Y14, Y2, Y0, Y4
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_4
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapMaximum(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMAXPS Y1, Y0, Y2
 	VCMPPS $0, Y0, Y0, Y14
 	VBLENDVPS Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_2
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapMaximumRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $0, Y1, Y0, Y14
@@ -1122,129 +2228,20 @@ body5:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y0, Y4, Y14
 	VBLENDVPS Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_3
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapMaximumRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $0, Y1, Y0, Y14
@@ -1267,519 +2264,37 @@ body5:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y0, Y4, Y14
 	VBLENDVPS Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_3
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapMinimum(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMINPS Y1, Y0, Y2
 	VCMPPS $0, Y0, Y0, Y14
 	VBLENDVPS Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F32MapMinimumRule0(SB), 0, $176-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSS constants<>+32(SB), Y3
-	VXORPS Y4, Y4, Y4
-	VCMPPS $0, Y1, Y0, Y14
-	VBLENDVPS Y14, Y3, Y4, Y5
-	VBROADCASTSS constants<>+192(SB), Y3
-	VMULPS Y3, Y5, Y4
-	VBROADCASTSS constants<>+32(SB), Y3
-	VSUBPS Y4, Y3, Y5
-	VMULPS Y5, Y2, Y3
-	VBROADCASTSS constants<>+32(SB), Y2
-	VXORPS Y4, Y4, Y4
-	VCMPPS $17, Y0, Y1, Y14
-	VBLENDVPS Y14, Y2, Y4, Y5
-	VXORPS Y0, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VXORPS Y2, Y2, Y2
-	VCMPPS $0, Y0, Y5, Y14
-	VBLENDVPS Y14, Y1, Y2, Y4
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VCMPPS $0, Y0, Y4, Y14
-	VBLENDVPS Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F32MapMinimumRule1(SB), 0, $176-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSS constants<>+32(SB), Y3
-	VXORPS Y4, Y4, Y4
-	VCMPPS $0, Y1, Y0, Y14
-	VBLENDVPS Y14, Y3, Y4, Y5
-	VBROADCASTSS constants<>+192(SB), Y3
-	VMULPS Y3, Y5, Y4
-	VBROADCASTSS constants<>+32(SB), Y3
-	VSUBPS Y4, Y3, Y5
-	VMULPS Y5, Y2, Y3
-	VBROADCASTSS constants<>+32(SB), Y2
-	VXORPS Y4, Y4, Y4
-	VCMPPS $17, Y1, Y0, Y14
-	VBLENDVPS Y14, Y2, Y4, Y5
-	VXORPS Y0, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VXORPS Y2, Y2, Y2
-	VCMPPS $0, Y0, Y5, Y14
-	VBLENDVPS Y14, Y1, Y2, Y4
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VCMPPS $0, Y0, Y4, Y14
-	VBLENDVPS Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_2
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapHypotRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+32(SB), Y3
 	VDIVPS Y1, Y3, Y4
 	VMULPS Y4, Y0, Y1
@@ -1792,364 +2307,20 @@ body5:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y1, Y2, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F32MapHypotRule1(SB), 0, $176-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSS constants<>+32(SB), Y3
-	VDIVPS Y1, Y3, Y4
-	VMULPS Y4, Y0, Y1
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VCMPPS $0, Y3, Y0, Y14
-	VBLENDVPS Y14, Y4, Y1, Y5
-	VMULPS Y5, Y2, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y3, Y3, Y3
-	VCMPPS $0, Y1, Y2, Y14
-	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F32MapAtLeast(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VMAXPS Y1, Y0, Y2
-	VCMPPS $0, Y0, Y0, Y14
-	VBLENDVPS Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAtLeastRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $18, Y0, Y1, Y14
@@ -2158,129 +2329,20 @@ body5:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y0, Y5, Y14
 	VBLENDVPS Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAtLeastRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $17, Y1, Y0, Y14
@@ -2289,229 +2351,20 @@ body5:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y0, Y5, Y14
 	VBLENDVPS Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F32MapAtMost(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VMINPS Y1, Y0, Y2
-	VCMPPS $0, Y0, Y0, Y14
-	VBLENDVPS Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAtMostRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $18, Y1, Y0, Y14
@@ -2520,129 +2373,20 @@ body5:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y0, Y5, Y14
 	VBLENDVPS Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAtMostRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $17, Y0, Y1, Y14
@@ -2651,617 +2395,111 @@ body5:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y0, Y5, Y14
 	VBLENDVPS Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLess(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $17, Y1, Y0, Y14
 	VBLENDVPS Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLessEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $18, Y1, Y0, Y14
 	VBLENDVPS Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y1, Y0, Y14
 	VBLENDVPS Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapNotEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VBROADCASTSS constants<>+32(SB), Y3
 	VCMPPS $0, Y1, Y0, Y14
 	VBLENDVPS Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapChain(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y1, Y0, Y2
 	VXORPS Y1, Y1, Y1
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y1, Y0, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapChainBoth(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y1, Y0, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
@@ -3271,330 +2509,55 @@ body4:
 	VXORPS Y2, Y2, Y2
 	VCMPPS $0, Y0, Y1, Y14
 	VBLENDVPS Y14, Y2, Y5, Y3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_2
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapKeep(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapWhere(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y3, Y0, Y14
 	VBLENDVPS Y14, Y2, Y1, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapWhereRule2(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
@@ -3604,249 +2567,52 @@ body4:
 	VXORPS Y2, Y2, Y2
 	VCMPPS $0, Y0, Y5, Y14
 	VBLENDVPS Y14, Y2, Y1, Y3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_2
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapNeg(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+40(SB), Y1
 	VMULPS Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAbs(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAbsRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VBROADCASTSS constants<>+40(SB), Y3
 	VCMPPS $17, Y2, Y0, Y14
@@ -3864,85 +2630,20 @@ body4:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y0, Y5, Y14
 	VBLENDVPS Y14, Y1, Y4, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSign(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VXORPS Y1, Y1, Y1
 	VBROADCASTSS constants<>+40(SB), Y2
 	VCMPPS $17, Y1, Y0, Y14
@@ -3951,418 +2652,89 @@ body3:
 	VBROADCASTSS constants<>+32(SB), Y2
 	VCMPPS $17, Y0, Y1, Y14
 	VBLENDVPS Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapFloor(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VROUNDPS $8, Y0, Y1
 	VBROADCASTSS constants<>+32(SB), Y2
 	VSUBPS Y2, Y1, Y3
 	VCMPPS $17, Y1, Y0, Y14
 	VBLENDVPS Y14, Y3, Y1, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSquare(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VMULPS Y0, Y0, Y1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_1
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSquareRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VADDPS Y0, Y0, Y2
 	VMULPS Y2, Y1, Y0
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSqrt(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VSQRTPS Y0, Y1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_1
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSqrtRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+192(SB), Y2
 	VDIVPS Y0, Y2, Y3
 	VMULPS Y3, Y1, Y0
@@ -4370,85 +2742,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapExp(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+208(SB), Y1
 	VMINPS Y0, Y1, Y2
 	VBROADCASTSS constants<>+216(SB), Y0
@@ -4487,77 +2794,20 @@ body3:
 	VADDPS Y0, Y2, Y1
 	VPSLLD $23, Y1, Y0
 	VMULPS Y0, Y4, Y1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_1
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapExpm1(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+208(SB), Y1
 	VMINPS Y0, Y1, Y2
 	VBROADCASTSS constants<>+288(SB), Y1
@@ -4598,95 +2848,20 @@ body3:
 	VBROADCASTSS constants<>+304(SB), Y3
 	VCMPPS $17, Y3, Y2, Y14
 	VBLENDVPS Y14, Y0, Y1, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapExpm1Rule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+208(SB), Y2
 	VMINPS Y0, Y2, Y3
 	VBROADCASTSS constants<>+216(SB), Y0
@@ -4730,85 +2905,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLog(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+48(SB), Y1
 	VMULPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+56(SB), Y1
@@ -4861,181 +2971,20 @@ body3:
 	VXORPS Y1, Y1, Y1
 	VCMPPS $18, Y1, Y0, Y14
 	VBLENDVPS Y14, Y5, Y3, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F32MapLogRule0(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSS constants<>+32(SB), Y2
-	VDIVPS Y0, Y2, Y3
-	VMULPS Y3, Y1, Y0
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VCMPPS $0, Y2, Y1, Y14
-	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLog1p(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+32(SB), Y1
 	VADDPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+32(SB), Y1
@@ -5101,95 +3050,20 @@ body3:
 	VBROADCASTSS constants<>+32(SB), Y3
 	VCMPPS $0, Y3, Y2, Y14
 	VBLENDVPS Y14, Y0, Y1, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLog1pRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VADDPS Y2, Y0, Y3
 	VBROADCASTSS constants<>+32(SB), Y0
@@ -5199,103 +3073,290 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F32MapSin(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_1
+row:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+200(SB), Y1
+	VANDPS Y1, Y0, Y2
+	VBROADCASTSS constants<>+312(SB), Y1
+	VBROADCASTSS constants<>+72(SB), Y3
+	VFMADD231PS Y1, Y2, Y3
+	VBROADCASTSS constants<>+72(SB), Y1
+	VSUBPS Y1, Y3, Y4
+	VBROADCASTSS constants<>+320(SB), Y1
+	VMOVAPS Y2, Y5
+	VFMADD231PS Y1, Y4, Y5
+	VBROADCASTSS constants<>+328(SB), Y1
+	VFMADD231PS Y1, Y4, Y5
+	VBROADCASTSS constants<>+336(SB), Y1
+	VFMADD231PS Y1, Y4, Y5
+	VMULPS Y5, Y5, Y1
+	VMULPS Y1, Y5, Y4
+	VBROADCASTSS constants<>+344(SB), Y6
+	VBROADCASTSS constants<>+352(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VBROADCASTSS constants<>+264(SB), Y6
+	VFMADD231PS Y1, Y7, Y6
+	VBROADCASTSS constants<>+360(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VFMADD231PS Y7, Y4, Y5
+	VBROADCASTSS constants<>+368(SB), Y4
+	VBROADCASTSS constants<>+296(SB), Y6
+	VFMADD231PS Y1, Y4, Y6
+	VBROADCASTSS constants<>+376(SB), Y4
+	VFMADD231PS Y1, Y6, Y4
+	VBROADCASTSS constants<>+272(SB), Y6
+	VFMADD231PS Y1, Y4, Y6
+	VBROADCASTSS constants<>+384(SB), Y4
+	VFMADD231PS Y1, Y6, Y4
+	VBROADCASTSS constants<>+32(SB), Y6
+	VFMADD231PS Y1, Y4, Y6
+	VPSLLD $31, Y3, Y1
+	VBROADCASTSS constants<>+32(SB), Y4
+	VORPS Y4, Y1, Y7
+	VPSLLD $30, Y3, Y1
+	VBROADCASTSS constants<>+392(SB), Y3
+	VANDPS Y3, Y1, Y4
+	VBROADCASTSS constants<>+32(SB), Y1
+	VCMPPS $0, Y1, Y7, Y14
+	VBLENDVPS Y14, Y5, Y6, Y3
+	VXORPS Y4, Y3, Y1
+	VBROADCASTSS constants<>+400(SB), Y3
+	VBROADCASTSS constants<>+184(SB), Y4
+	VCMPPS $17, Y3, Y2, Y14
+	VBLENDVPS Y14, Y1, Y4, Y5
+	VBROADCASTSS constants<>+392(SB), Y1
+	VANDPS Y1, Y0, Y2
+	VXORPS Y2, Y5, Y0
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F32MapSinRule0(SB), 0, $120-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+200(SB), Y2
+	VANDPS Y2, Y0, Y3
+	VBROADCASTSS constants<>+312(SB), Y0
+	VBROADCASTSS constants<>+408(SB), Y2
+	VFMADD231PS Y0, Y3, Y2
+	VBROADCASTSS constants<>+408(SB), Y0
+	VSUBPS Y0, Y2, Y4
+	VBROADCASTSS constants<>+320(SB), Y0
+	VMOVAPS Y3, Y5
+	VFMADD231PS Y0, Y4, Y5
+	VBROADCASTSS constants<>+328(SB), Y0
+	VFMADD231PS Y0, Y4, Y5
+	VBROADCASTSS constants<>+336(SB), Y0
+	VFMADD231PS Y0, Y4, Y5
+	VMULPS Y5, Y5, Y0
+	VMULPS Y0, Y5, Y4
+	VBROADCASTSS constants<>+344(SB), Y6
+	VBROADCASTSS constants<>+352(SB), Y7
+	VFMADD231PS Y0, Y6, Y7
+	VBROADCASTSS constants<>+264(SB), Y6
+	VFMADD231PS Y0, Y7, Y6
+	VBROADCASTSS constants<>+360(SB), Y7
+	VFMADD231PS Y0, Y6, Y7
+	VFMADD231PS Y7, Y4, Y5
+	VBROADCASTSS constants<>+368(SB), Y4
+	VBROADCASTSS constants<>+296(SB), Y6
+	VFMADD231PS Y0, Y4, Y6
+	VBROADCASTSS constants<>+376(SB), Y4
+	VFMADD231PS Y0, Y6, Y4
+	VBROADCASTSS constants<>+272(SB), Y6
+	VFMADD231PS Y0, Y4, Y6
+	VBROADCASTSS constants<>+384(SB), Y4
+	VFMADD231PS Y0, Y6, Y4
+	VBROADCASTSS constants<>+32(SB), Y6
+	VFMADD231PS Y0, Y4, Y6
+	VPSLLD $31, Y2, Y0
+	VBROADCASTSS constants<>+32(SB), Y4
+	VORPS Y4, Y0, Y7
+	VPSLLD $30, Y2, Y0
+	VBROADCASTSS constants<>+392(SB), Y2
+	VANDPS Y2, Y0, Y4
+	VBROADCASTSS constants<>+32(SB), Y0
+	VCMPPS $0, Y0, Y7, Y14
+	VBLENDVPS Y14, Y5, Y6, Y2
+	VXORPS Y4, Y2, Y0
+	VBROADCASTSS constants<>+400(SB), Y2
+	VBROADCASTSS constants<>+184(SB), Y4
+	VCMPPS $17, Y2, Y3, Y14
+	VBLENDVPS Y14, Y0, Y4, Y5
+	VMULPS Y5, Y1, Y0
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VCMPPS $0, Y2, Y1, Y14
+	VBLENDVPS Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F32MapCos(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_1
+row:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+200(SB), Y1
+	VANDPS Y1, Y0, Y2
+	VBROADCASTSS constants<>+312(SB), Y0
+	VBROADCASTSS constants<>+408(SB), Y1
+	VFMADD231PS Y0, Y2, Y1
+	VBROADCASTSS constants<>+408(SB), Y0
+	VSUBPS Y0, Y1, Y3
+	VBROADCASTSS constants<>+320(SB), Y0
+	VMOVAPS Y2, Y4
+	VFMADD231PS Y0, Y3, Y4
+	VBROADCASTSS constants<>+328(SB), Y0
+	VFMADD231PS Y0, Y3, Y4
+	VBROADCASTSS constants<>+336(SB), Y0
+	VFMADD231PS Y0, Y3, Y4
+	VMULPS Y4, Y4, Y0
+	VMULPS Y0, Y4, Y3
+	VBROADCASTSS constants<>+344(SB), Y5
+	VBROADCASTSS constants<>+352(SB), Y6
+	VFMADD231PS Y0, Y5, Y6
+	VBROADCASTSS constants<>+264(SB), Y5
+	VFMADD231PS Y0, Y6, Y5
+	VBROADCASTSS constants<>+360(SB), Y6
+	VFMADD231PS Y0, Y5, Y6
+	VFMADD231PS Y6, Y3, Y4
+	VBROADCASTSS constants<>+368(SB), Y3
+	VBROADCASTSS constants<>+296(SB), Y5
+	VFMADD231PS Y0, Y3, Y5
+	VBROADCASTSS constants<>+376(SB), Y3
+	VFMADD231PS Y0, Y5, Y3
+	VBROADCASTSS constants<>+272(SB), Y5
+	VFMADD231PS Y0, Y3, Y5
+	VBROADCASTSS constants<>+384(SB), Y3
+	VFMADD231PS Y0, Y5, Y3
+	VBROADCASTSS constants<>+32(SB), Y5
+	VFMADD231PS Y0, Y3, Y5
+	VPSLLD $31, Y1, Y0
+	VBROADCASTSS constants<>+32(SB), Y3
+	VORPS Y3, Y0, Y6
+	VPSLLD $30, Y1, Y0
+	VBROADCASTSS constants<>+392(SB), Y1
+	VANDPS Y1, Y0, Y3
+	VBROADCASTSS constants<>+32(SB), Y0
+	VCMPPS $0, Y0, Y6, Y14
+	VBLENDVPS Y14, Y4, Y5, Y1
+	VXORPS Y3, Y1, Y0
+	VBROADCASTSS constants<>+400(SB), Y1
+	VBROADCASTSS constants<>+184(SB), Y3
+	VCMPPS $17, Y1, Y2, Y14
+	VBLENDVPS Y14, Y0, Y3, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F32MapCosRule0(SB), 0, $120-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+200(SB), Y2
+	VANDPS Y2, Y0, Y3
+	VBROADCASTSS constants<>+312(SB), Y2
+	VBROADCASTSS constants<>+72(SB), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VBROADCASTSS constants<>+72(SB), Y2
+	VSUBPS Y2, Y4, Y5
+	VBROADCASTSS constants<>+320(SB), Y2
+	VMOVAPS Y3, Y6
+	VFMADD231PS Y2, Y5, Y6
+	VBROADCASTSS constants<>+328(SB), Y2
+	VFMADD231PS Y2, Y5, Y6
+	VBROADCASTSS constants<>+336(SB), Y2
+	VFMADD231PS Y2, Y5, Y6
+	VMULPS Y6, Y6, Y2
+	VMULPS Y2, Y6, Y5
+	VBROADCASTSS constants<>+344(SB), Y7
+	VBROADCASTSS constants<>+352(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VBROADCASTSS constants<>+264(SB), Y7
+	VFMADD231PS Y2, Y8, Y7
+	VBROADCASTSS constants<>+360(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VFMADD231PS Y8, Y5, Y6
+	VBROADCASTSS constants<>+368(SB), Y5
+	VBROADCASTSS constants<>+296(SB), Y7
+	VFMADD231PS Y2, Y5, Y7
+	VBROADCASTSS constants<>+376(SB), Y5
+	VFMADD231PS Y2, Y7, Y5
+	VBROADCASTSS constants<>+272(SB), Y7
+	VFMADD231PS Y2, Y5, Y7
+	VBROADCASTSS constants<>+384(SB), Y5
+	VFMADD231PS Y2, Y7, Y5
+	VBROADCASTSS constants<>+32(SB), Y7
+	VFMADD231PS Y2, Y5, Y7
+	VPSLLD $31, Y4, Y2
+	VBROADCASTSS constants<>+32(SB), Y5
+	VORPS Y5, Y2, Y8
+	VPSLLD $30, Y4, Y2
+	VBROADCASTSS constants<>+392(SB), Y4
+	VANDPS Y4, Y2, Y5
+	VBROADCASTSS constants<>+32(SB), Y2
+	VCMPPS $0, Y2, Y8, Y14
+	VBLENDVPS Y14, Y6, Y7, Y4
+	VXORPS Y5, Y4, Y2
+	VBROADCASTSS constants<>+400(SB), Y4
+	VBROADCASTSS constants<>+184(SB), Y5
+	VCMPPS $17, Y4, Y3, Y14
+	VBLENDVPS Y14, Y2, Y5, Y6
+	VBROADCASTSS constants<>+392(SB), Y2
+	VANDPS Y2, Y0, Y3
+	VXORPS Y3, Y6, Y0
+	VBROADCASTSS constants<>+40(SB), Y2
+	VMULPS Y2, Y0, Y3
+	VMULPS Y3, Y1, Y0
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VCMPPS $0, Y2, Y1, Y14
+	VBLENDVPS Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapTanRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y0, Y0, Y2
 	VBROADCASTSS constants<>+32(SB), Y0
 	VADDPS Y0, Y2, Y3
@@ -5304,103 +3365,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAsinRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VSUBPS Y0, Y2, Y3
 	VBROADCASTSS constants<>+32(SB), Y2
@@ -5414,103 +3392,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAcosRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VSUBPS Y0, Y2, Y3
 	VBROADCASTSS constants<>+32(SB), Y2
@@ -5524,103 +3419,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAtanRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y0, Y0, Y2
 	VBROADCASTSS constants<>+32(SB), Y0
 	VADDPS Y0, Y2, Y3
@@ -5631,87 +3443,22 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapTanh(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VADDPS Y0, Y0, Y1
-	VBROADCASTSS constants<>+312(SB), Y2
+	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y1, Y3
 	VBROADCASTSS constants<>+288(SB), Y1
 	VMAXPS Y3, Y1, Y2
@@ -5748,100 +3495,25 @@ body3:
 	VDIVPS Y2, Y4, Y1
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y3
-	VBROADCASTSS constants<>+312(SB), Y1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VANDPS Y1, Y0, Y2
 	VORPS Y2, Y3, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapTanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VADDPS Y0, Y0, Y2
-	VBROADCASTSS constants<>+312(SB), Y0
+	VBROADCASTSS constants<>+392(SB), Y0
 	VORPS Y0, Y2, Y3
 	VBROADCASTSS constants<>+216(SB), Y0
 	VMAXPS Y3, Y0, Y2
@@ -5884,110 +3556,27 @@ body4:
 	VBROADCASTSS constants<>+32(SB), Y0
 	VFMADD231PS Y3, Y2, Y0
 	VDIVPS Y0, Y2, Y3
-	VBROADCASTSS constants<>+320(SB), Y0
+	VBROADCASTSS constants<>+416(SB), Y0
 	VMULPS Y0, Y3, Y2
 	VMULPS Y2, Y1, Y0
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAcoshRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+40(SB), Y2
 	VADDPS Y2, Y0, Y3
 	VSQRTPS Y3, Y2
@@ -6002,103 +3591,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapAtanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+32(SB), Y2
 	VSUBPS Y0, Y2, Y3
 	VBROADCASTSS constants<>+32(SB), Y2
@@ -6111,280 +3617,147 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapErf(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y0, Y2
 	VMULPS Y0, Y0, Y1
-	VBROADCASTSS constants<>+328(SB), Y3
-	VBROADCASTSS constants<>+336(SB), Y4
+	VBROADCASTSS constants<>+424(SB), Y3
+	VBROADCASTSS constants<>+432(SB), Y4
 	VFMADD231PS Y1, Y3, Y4
-	VBROADCASTSS constants<>+344(SB), Y3
+	VBROADCASTSS constants<>+440(SB), Y3
 	VFMADD231PS Y1, Y4, Y3
-	VBROADCASTSS constants<>+352(SB), Y4
+	VBROADCASTSS constants<>+448(SB), Y4
 	VFMADD231PS Y1, Y3, Y4
-	VBROADCASTSS constants<>+360(SB), Y3
+	VBROADCASTSS constants<>+456(SB), Y3
 	VFMADD231PS Y1, Y4, Y3
-	VBROADCASTSS constants<>+368(SB), Y4
+	VBROADCASTSS constants<>+464(SB), Y4
 	VFMADD231PS Y1, Y3, Y4
-	VBROADCASTSS constants<>+376(SB), Y3
+	VBROADCASTSS constants<>+472(SB), Y3
 	VFMADD231PS Y1, Y4, Y3
-	VBROADCASTSS constants<>+384(SB), Y4
+	VBROADCASTSS constants<>+480(SB), Y4
 	VFMADD231PS Y1, Y3, Y4
-	VBROADCASTSS constants<>+392(SB), Y3
+	VBROADCASTSS constants<>+488(SB), Y3
 	VFMADD231PS Y1, Y4, Y3
 	VMULPS Y2, Y3, Y1
-	VBROADCASTSS constants<>+400(SB), Y3
+	VBROADCASTSS constants<>+496(SB), Y3
 	VMINPS Y2, Y3, Y4
 	VBROADCASTSS constants<>+112(SB), Y3
 	VADDPS Y3, Y4, Y5
 	VBROADCASTSS constants<>+112(SB), Y3
-	VSUBPS Y4, Y3, Y6
-	VDIVPS Y5, Y6, Y3
-	VBROADCASTSS constants<>+408(SB), Y6
-	VBROADCASTSS constants<>+416(SB), Y7
-	VFMADD231PS Y3, Y6, Y7
-	VBROADCASTSS constants<>+424(SB), Y6
-	VFMADD231PS Y3, Y7, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
-	VFMADD231PS Y3, Y6, Y7
-	VBROADCASTSS constants<>+440(SB), Y6
-	VFMADD231PS Y3, Y7, Y6
-	VBROADCASTSS constants<>+448(SB), Y7
-	VFMADD231PS Y3, Y6, Y7
-	VBROADCASTSS constants<>+456(SB), Y6
-	VFMADD231PS Y3, Y7, Y6
-	VBROADCASTSS constants<>+464(SB), Y7
-	VFMADD231PS Y3, Y6, Y7
-	VBROADCASTSS constants<>+472(SB), Y6
-	VFMADD231PS Y3, Y7, Y6
-	VBROADCASTSS constants<>+480(SB), Y7
-	VFMADD231PS Y3, Y6, Y7
-	VBROADCASTSS constants<>+488(SB), Y6
-	VFMADD231PS Y3, Y7, Y6
-	VBROADCASTSS constants<>+496(SB), Y7
-	VFMADD231PS Y3, Y6, Y7
+	VSUBPS Y3, Y5, Y6
+	VBROADCASTSS constants<>+112(SB), Y3
+	VSUBPS Y6, Y3, Y7
 	VDIVPS Y5, Y7, Y3
-	VBROADCASTSS constants<>+312(SB), Y5
-	VORPS Y5, Y4, Y6
-	VMULPS Y6, Y4, Y5
-	VBROADCASTSS constants<>+200(SB), Y7
-	VANDPS Y7, Y5, Y8
-	VFMADD231PS Y6, Y4, Y8
-	VFMADD231PS Y8, Y3, Y3
-	VBROADCASTSS constants<>+216(SB), Y4
-	VMAXPS Y5, Y4, Y6
-	VBROADCASTSS constants<>+224(SB), Y4
-	VMULPS Y4, Y6, Y5
-	VROUNDPS $8, Y5, Y4
+	VBROADCASTSS constants<>+504(SB), Y7
+	VBROADCASTSS constants<>+512(SB), Y8
+	VFMADD231PS Y3, Y7, Y8
+	VBROADCASTSS constants<>+520(SB), Y7
+	VFMADD231PS Y3, Y8, Y7
+	VBROADCASTSS constants<>+528(SB), Y8
+	VFMADD231PS Y3, Y7, Y8
+	VBROADCASTSS constants<>+536(SB), Y7
+	VFMADD231PS Y3, Y8, Y7
+	VBROADCASTSS constants<>+544(SB), Y8
+	VFMADD231PS Y3, Y7, Y8
+	VBROADCASTSS constants<>+552(SB), Y7
+	VFMADD231PS Y3, Y8, Y7
+	VBROADCASTSS constants<>+560(SB), Y8
+	VFMADD231PS Y3, Y7, Y8
+	VBROADCASTSS constants<>+568(SB), Y7
+	VFMADD231PS Y3, Y8, Y7
+	VBROADCASTSS constants<>+576(SB), Y8
+	VFMADD231PS Y3, Y7, Y8
+	VBROADCASTSS constants<>+584(SB), Y7
+	VFMADD231PS Y3, Y8, Y7
+	VBROADCASTSS constants<>+592(SB), Y8
+	VFMADD231PS Y3, Y7, Y8
+	VDIVPS Y5, Y8, Y7
+	VBROADCASTSS constants<>+392(SB), Y5
+	VORPS Y5, Y4, Y8
+	VMULPS Y8, Y4, Y5
+	VSUBPS Y6, Y4, Y9
+	VBROADCASTSS constants<>+600(SB), Y6
+	VBROADCASTSS constants<>+600(SB), Y10
+	VFMADD231PS Y6, Y3, Y10
+	VBROADCASTSS constants<>+200(SB), Y3
+	VANDPS Y3, Y5, Y6
+	VFMADD231PS Y8, Y4, Y6
+	VFMADD231PS Y10, Y9, Y6
+	VBROADCASTSS constants<>+216(SB), Y3
+	VMAXPS Y5, Y3, Y4
+	VBROADCASTSS constants<>+224(SB), Y3
+	VMULPS Y3, Y4, Y5
+	VROUNDPS $8, Y5, Y3
 	VBROADCASTSS constants<>+232(SB), Y5
-	VFMADD231PS Y5, Y4, Y6
+	VFMADD231PS Y5, Y3, Y4
 	VBROADCASTSS constants<>+240(SB), Y5
+	VFMADD231PS Y5, Y3, Y4
+	VADDPS Y6, Y4, Y5
+	VBROADCASTSS constants<>+296(SB), Y4
+	VBROADCASTSS constants<>+248(SB), Y6
 	VFMADD231PS Y5, Y4, Y6
-	VBROADCASTSS constants<>+248(SB), Y5
-	VBROADCASTSS constants<>+256(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
-	VBROADCASTSS constants<>+264(SB), Y5
-	VFMADD231PS Y6, Y7, Y5
-	VBROADCASTSS constants<>+272(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
-	VBROADCASTSS constants<>+280(SB), Y5
-	VFMADD231PS Y6, Y7, Y5
-	VBROADCASTSS constants<>+192(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
-	VBROADCASTSS constants<>+32(SB), Y5
-	VFMADD231PS Y6, Y7, Y5
-	VBROADCASTSS constants<>+32(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
-	VBROADCASTSS constants<>+192(SB), Y5
-	VMULPS Y5, Y4, Y6
-	VROUNDPS $8, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
-	VADDPS Y6, Y5, Y8
-	VPSLLD $23, Y8, Y6
-	VMULPS Y6, Y7, Y8
-	VSUBPS Y5, Y4, Y6
-	VBROADCASTSS constants<>+88(SB), Y4
-	VADDPS Y4, Y6, Y5
-	VPSLLD $23, Y5, Y4
-	VMULPS Y4, Y8, Y5
-	VMULPS Y5, Y3, Y4
+	VBROADCASTSS constants<>+256(SB), Y4
+	VFMADD231PS Y5, Y6, Y4
+	VBROADCASTSS constants<>+264(SB), Y6
+	VFMADD231PS Y5, Y4, Y6
+	VBROADCASTSS constants<>+272(SB), Y4
+	VFMADD231PS Y5, Y6, Y4
+	VBROADCASTSS constants<>+280(SB), Y6
+	VFMADD231PS Y5, Y4, Y6
+	VBROADCASTSS constants<>+192(SB), Y4
+	VFMADD231PS Y5, Y6, Y4
+	VMULPS Y5, Y5, Y6
+	VFMADD231PS Y4, Y6, Y5
+	VFMADD231PS Y5, Y7, Y7
+	VBROADCASTSS constants<>+192(SB), Y4
+	VMULPS Y4, Y3, Y5
+	VROUNDPS $8, Y5, Y4
+	VBROADCASTSS constants<>+88(SB), Y5
+	VADDPS Y5, Y4, Y6
+	VPSLLD $23, Y6, Y5
+	VMULPS Y5, Y7, Y6
+	VSUBPS Y4, Y3, Y5
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS Y3, Y5, Y4
+	VPSLLD $23, Y4, Y3
+	VMULPS Y3, Y6, Y4
 	VBROADCASTSS constants<>+32(SB), Y3
 	VSUBPS Y4, Y3, Y5
-	VBROADCASTSS constants<>+504(SB), Y3
+	VBROADCASTSS constants<>+608(SB), Y3
 	VCMPPS $17, Y3, Y2, Y14
 	VBLENDVPS Y14, Y1, Y5, Y4
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y4, Y2
-	VBROADCASTSS constants<>+312(SB), Y1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VANDPS Y1, Y0, Y3
 	VORPS Y3, Y2, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapErfRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y0, Y0, Y2
 	VBROADCASTSS constants<>+40(SB), Y0
 	VMULPS Y0, Y2, Y3
@@ -6426,263 +3799,130 @@ body4:
 	VADDPS Y0, Y3, Y2
 	VPSLLD $23, Y2, Y0
 	VMULPS Y0, Y5, Y2
-	VBROADCASTSS constants<>+392(SB), Y0
+	VBROADCASTSS constants<>+488(SB), Y0
 	VMULPS Y0, Y2, Y3
 	VMULPS Y3, Y1, Y0
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapErfc(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y0, Y2
-	VBROADCASTSS constants<>+400(SB), Y1
+	VBROADCASTSS constants<>+496(SB), Y1
 	VMINPS Y2, Y1, Y3
 	VBROADCASTSS constants<>+112(SB), Y1
 	VADDPS Y1, Y3, Y2
 	VBROADCASTSS constants<>+112(SB), Y1
-	VSUBPS Y3, Y1, Y4
-	VDIVPS Y2, Y4, Y1
-	VBROADCASTSS constants<>+408(SB), Y4
-	VBROADCASTSS constants<>+416(SB), Y5
-	VFMADD231PS Y1, Y4, Y5
-	VBROADCASTSS constants<>+424(SB), Y4
-	VFMADD231PS Y1, Y5, Y4
-	VBROADCASTSS constants<>+432(SB), Y5
-	VFMADD231PS Y1, Y4, Y5
-	VBROADCASTSS constants<>+440(SB), Y4
-	VFMADD231PS Y1, Y5, Y4
-	VBROADCASTSS constants<>+448(SB), Y5
-	VFMADD231PS Y1, Y4, Y5
-	VBROADCASTSS constants<>+456(SB), Y4
-	VFMADD231PS Y1, Y5, Y4
-	VBROADCASTSS constants<>+464(SB), Y5
-	VFMADD231PS Y1, Y4, Y5
-	VBROADCASTSS constants<>+472(SB), Y4
-	VFMADD231PS Y1, Y5, Y4
-	VBROADCASTSS constants<>+480(SB), Y5
-	VFMADD231PS Y1, Y4, Y5
-	VBROADCASTSS constants<>+488(SB), Y4
-	VFMADD231PS Y1, Y5, Y4
-	VBROADCASTSS constants<>+496(SB), Y5
-	VFMADD231PS Y1, Y4, Y5
+	VSUBPS Y1, Y2, Y4
+	VBROADCASTSS constants<>+112(SB), Y1
+	VSUBPS Y4, Y1, Y5
 	VDIVPS Y2, Y5, Y1
-	VBROADCASTSS constants<>+312(SB), Y2
-	VORPS Y2, Y3, Y4
-	VMULPS Y4, Y3, Y2
-	VBROADCASTSS constants<>+200(SB), Y5
-	VANDPS Y5, Y2, Y6
-	VFMADD231PS Y4, Y3, Y6
-	VFMADD231PS Y6, Y1, Y1
-	VBROADCASTSS constants<>+216(SB), Y3
-	VMAXPS Y2, Y3, Y4
-	VBROADCASTSS constants<>+224(SB), Y2
-	VMULPS Y2, Y4, Y3
-	VROUNDPS $8, Y3, Y2
-	VBROADCASTSS constants<>+232(SB), Y3
-	VFMADD231PS Y3, Y2, Y4
-	VBROADCASTSS constants<>+240(SB), Y3
-	VFMADD231PS Y3, Y2, Y4
-	VBROADCASTSS constants<>+248(SB), Y3
-	VBROADCASTSS constants<>+256(SB), Y5
-	VFMADD231PS Y4, Y3, Y5
-	VBROADCASTSS constants<>+264(SB), Y3
-	VFMADD231PS Y4, Y5, Y3
-	VBROADCASTSS constants<>+272(SB), Y5
-	VFMADD231PS Y4, Y3, Y5
-	VBROADCASTSS constants<>+280(SB), Y3
-	VFMADD231PS Y4, Y5, Y3
-	VBROADCASTSS constants<>+192(SB), Y5
-	VFMADD231PS Y4, Y3, Y5
-	VBROADCASTSS constants<>+32(SB), Y3
-	VFMADD231PS Y4, Y5, Y3
-	VBROADCASTSS constants<>+32(SB), Y5
-	VFMADD231PS Y4, Y3, Y5
+	VBROADCASTSS constants<>+504(SB), Y5
+	VBROADCASTSS constants<>+512(SB), Y6
+	VFMADD231PS Y1, Y5, Y6
+	VBROADCASTSS constants<>+520(SB), Y5
+	VFMADD231PS Y1, Y6, Y5
+	VBROADCASTSS constants<>+528(SB), Y6
+	VFMADD231PS Y1, Y5, Y6
+	VBROADCASTSS constants<>+536(SB), Y5
+	VFMADD231PS Y1, Y6, Y5
+	VBROADCASTSS constants<>+544(SB), Y6
+	VFMADD231PS Y1, Y5, Y6
+	VBROADCASTSS constants<>+552(SB), Y5
+	VFMADD231PS Y1, Y6, Y5
+	VBROADCASTSS constants<>+560(SB), Y6
+	VFMADD231PS Y1, Y5, Y6
+	VBROADCASTSS constants<>+568(SB), Y5
+	VFMADD231PS Y1, Y6, Y5
+	VBROADCASTSS constants<>+576(SB), Y6
+	VFMADD231PS Y1, Y5, Y6
+	VBROADCASTSS constants<>+584(SB), Y5
+	VFMADD231PS Y1, Y6, Y5
+	VBROADCASTSS constants<>+592(SB), Y6
+	VFMADD231PS Y1, Y5, Y6
+	VDIVPS Y2, Y6, Y5
+	VBROADCASTSS constants<>+392(SB), Y2
+	VORPS Y2, Y3, Y6
+	VMULPS Y6, Y3, Y2
+	VSUBPS Y4, Y3, Y7
+	VBROADCASTSS constants<>+600(SB), Y4
+	VBROADCASTSS constants<>+600(SB), Y8
+	VFMADD231PS Y4, Y1, Y8
+	VBROADCASTSS constants<>+200(SB), Y1
+	VANDPS Y1, Y2, Y4
+	VFMADD231PS Y6, Y3, Y4
+	VFMADD231PS Y8, Y7, Y4
+	VBROADCASTSS constants<>+216(SB), Y1
+	VMAXPS Y2, Y1, Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VMULPS Y1, Y3, Y2
+	VROUNDPS $8, Y2, Y1
+	VBROADCASTSS constants<>+232(SB), Y2
+	VFMADD231PS Y2, Y1, Y3
+	VBROADCASTSS constants<>+240(SB), Y2
+	VFMADD231PS Y2, Y1, Y3
+	VADDPS Y4, Y3, Y2
+	VBROADCASTSS constants<>+296(SB), Y3
+	VBROADCASTSS constants<>+248(SB), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VBROADCASTSS constants<>+256(SB), Y3
+	VFMADD231PS Y2, Y4, Y3
+	VBROADCASTSS constants<>+264(SB), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VBROADCASTSS constants<>+272(SB), Y3
+	VFMADD231PS Y2, Y4, Y3
+	VBROADCASTSS constants<>+280(SB), Y4
+	VFMADD231PS Y2, Y3, Y4
 	VBROADCASTSS constants<>+192(SB), Y3
-	VMULPS Y3, Y2, Y4
-	VROUNDPS $8, Y4, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
-	VADDPS Y4, Y3, Y6
-	VPSLLD $23, Y6, Y4
-	VMULPS Y4, Y5, Y6
-	VSUBPS Y3, Y2, Y4
-	VBROADCASTSS constants<>+88(SB), Y2
-	VADDPS Y2, Y4, Y3
-	VPSLLD $23, Y3, Y2
-	VMULPS Y2, Y6, Y3
-	VMULPS Y3, Y1, Y2
+	VFMADD231PS Y2, Y4, Y3
+	VMULPS Y2, Y2, Y4
+	VFMADD231PS Y3, Y4, Y2
+	VFMADD231PS Y2, Y5, Y5
+	VBROADCASTSS constants<>+192(SB), Y2
+	VMULPS Y2, Y1, Y3
+	VROUNDPS $8, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS Y3, Y2, Y4
+	VPSLLD $23, Y4, Y3
+	VMULPS Y3, Y5, Y4
+	VSUBPS Y2, Y1, Y3
+	VBROADCASTSS constants<>+88(SB), Y1
+	VADDPS Y1, Y3, Y2
+	VPSLLD $23, Y2, Y1
+	VMULPS Y1, Y4, Y2
 	VBROADCASTSS constants<>+112(SB), Y1
 	VSUBPS Y2, Y1, Y3
 	VXORPS Y1, Y1, Y1
 	VCMPPS $17, Y1, Y0, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapErfcRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y0, Y0, Y2
 	VBROADCASTSS constants<>+40(SB), Y0
 	VMULPS Y0, Y2, Y3
@@ -6724,93 +3964,28 @@ body4:
 	VADDPS Y0, Y3, Y2
 	VPSLLD $23, Y2, Y0
 	VMULPS Y0, Y5, Y2
-	VBROADCASTSS constants<>+512(SB), Y0
+	VBROADCASTSS constants<>+616(SB), Y0
 	VMULPS Y0, Y2, Y3
 	VMULPS Y3, Y1, Y0
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSigmoid(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSS constants<>+312(SB), Y1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y1
 	VMAXPS Y2, Y1, Y3
@@ -6855,96 +4030,21 @@ body3:
 	VBROADCASTSS constants<>+32(SB), Y0
 	VADDPS Y0, Y2, Y1
 	VDIVPS Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSigmoidRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSS constants<>+312(SB), Y2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y0, Y3
 	VBROADCASTSS constants<>+216(SB), Y0
 	VMAXPS Y3, Y0, Y2
@@ -6992,86 +4092,21 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSigmoidSlope(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSS constants<>+312(SB), Y1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y0
 	VMAXPS Y2, Y0, Y1
@@ -7114,117 +4149,24 @@ body3:
 	VBROADCASTSS constants<>+32(SB), Y0
 	VFMADD231PS Y2, Y1, Y0
 	VDIVPS Y0, Y1, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSigmoidSlopeRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSS constants<>+520(SB), Y3
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
+	VBROADCASTSS constants<>+384(SB), Y3
 	VMULPS Y3, Y0, Y4
 	VADDPS Y4, Y4, Y0
-	VBROADCASTSS constants<>+312(SB), Y3
+	VBROADCASTSS constants<>+392(SB), Y3
 	VORPS Y3, Y0, Y5
 	VBROADCASTSS constants<>+288(SB), Y0
 	VMAXPS Y5, Y0, Y3
@@ -7261,7 +4203,7 @@ body5:
 	VDIVPS Y3, Y6, Y0
 	VBROADCASTSS constants<>+200(SB), Y3
 	VANDPS Y3, Y0, Y5
-	VBROADCASTSS constants<>+312(SB), Y0
+	VBROADCASTSS constants<>+392(SB), Y0
 	VANDPS Y0, Y4, Y3
 	VORPS Y3, Y5, Y0
 	VMULPS Y0, Y1, Y3
@@ -7270,93 +4212,20 @@ body5:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y1, Y2, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSoftplus(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VXORPS Y1, Y1, Y1
 	VMAXPS Y0, Y1, Y2
 	VBROADCASTSS constants<>+200(SB), Y1
@@ -7467,96 +4336,21 @@ body3:
 	VCMPPS $0, Y4, Y3, Y14
 	VBLENDVPS Y14, Y1, Y0, Y5
 	VADDPS Y5, Y2, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSoftplusRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSS constants<>+312(SB), Y2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y0, Y3
 	VBROADCASTSS constants<>+216(SB), Y2
 	VMAXPS Y3, Y2, Y4
@@ -7606,176 +4400,36 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y1, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapReLU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VXORPS Y1, Y1, Y1
 	VMAXPS Y0, Y1, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapReLURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
@@ -7790,103 +4444,20 @@ body4:
 	VXORPS Y2, Y2, Y2
 	VCMPPS $0, Y0, Y4, Y14
 	VBLENDVPS Y14, Y2, Y1, Y3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_2
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLeakyReLU(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
@@ -7900,121 +4471,20 @@ body4:
 	VMULPS Y1, Y6, Y2
 	VADDPS Y2, Y5, Y1
 	VMULPS Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLeakyReLURule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VXORPS Y3, Y3, Y3
 	VBROADCASTSS constants<>+32(SB), Y4
 	VXORPS Y5, Y5, Y5
@@ -8032,111 +4502,20 @@ body5:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y1, Y2, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapLeakyReLURule1(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VBROADCASTSS constants<>+32(SB), Y3
 	VXORPS Y4, Y4, Y4
@@ -8151,103 +4530,20 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapELU(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Y2, Y2, Y2
 	VMAXPS Y0, Y2, Y3
 	VXORPS Y2, Y2, Y2
@@ -8296,121 +4592,20 @@ body4:
 	VBLENDVPS Y14, Y2, Y0, Y6
 	VMULPS Y1, Y6, Y0
 	VADDPS Y0, Y3, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_2
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapELURule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VXORPS Y3, Y3, Y3
 	VBROADCASTSS constants<>+32(SB), Y4
 	VXORPS Y5, Y5, Y5
@@ -8470,94 +4665,21 @@ body5:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y2, Y14
 	VBLENDVPS Y14, Y3, Y1, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSiLU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSS constants<>+312(SB), Y1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y1
 	VMAXPS Y2, Y1, Y3
@@ -8607,96 +4729,21 @@ body3:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y1, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapSiLURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSS constants<>+312(SB), Y2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y0, Y3
 	VBROADCASTSS constants<>+216(SB), Y2
 	VMAXPS Y3, Y2, Y4
@@ -8741,7 +4788,7 @@ body4:
 	VBROADCASTSS constants<>+32(SB), Y2
 	VADDPS Y2, Y3, Y4
 	VDIVPS Y4, Y5, Y2
-	VBROADCASTSS constants<>+312(SB), Y3
+	VBROADCASTSS constants<>+392(SB), Y3
 	VORPS Y3, Y0, Y4
 	VBROADCASTSS constants<>+216(SB), Y3
 	VMAXPS Y4, Y3, Y5
@@ -8795,164 +4842,106 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y1, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapGELU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSS constants<>+528(SB), Y1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+624(SB), Y1
 	VMULPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y2, Y3
-	VBROADCASTSS constants<>+400(SB), Y1
+	VBROADCASTSS constants<>+496(SB), Y1
 	VMINPS Y3, Y1, Y4
 	VBROADCASTSS constants<>+112(SB), Y1
 	VADDPS Y1, Y4, Y3
 	VBROADCASTSS constants<>+112(SB), Y1
-	VSUBPS Y4, Y1, Y5
-	VDIVPS Y3, Y5, Y1
-	VBROADCASTSS constants<>+408(SB), Y5
-	VBROADCASTSS constants<>+416(SB), Y6
-	VFMADD231PS Y1, Y5, Y6
-	VBROADCASTSS constants<>+424(SB), Y5
-	VFMADD231PS Y1, Y6, Y5
-	VBROADCASTSS constants<>+432(SB), Y6
-	VFMADD231PS Y1, Y5, Y6
-	VBROADCASTSS constants<>+440(SB), Y5
-	VFMADD231PS Y1, Y6, Y5
-	VBROADCASTSS constants<>+448(SB), Y6
-	VFMADD231PS Y1, Y5, Y6
-	VBROADCASTSS constants<>+456(SB), Y5
-	VFMADD231PS Y1, Y6, Y5
-	VBROADCASTSS constants<>+464(SB), Y6
-	VFMADD231PS Y1, Y5, Y6
-	VBROADCASTSS constants<>+472(SB), Y5
-	VFMADD231PS Y1, Y6, Y5
-	VBROADCASTSS constants<>+480(SB), Y6
-	VFMADD231PS Y1, Y5, Y6
-	VBROADCASTSS constants<>+488(SB), Y5
-	VFMADD231PS Y1, Y6, Y5
-	VBROADCASTSS constants<>+496(SB), Y6
-	VFMADD231PS Y1, Y5, Y6
+	VSUBPS Y1, Y3, Y5
+	VBROADCASTSS constants<>+112(SB), Y1
+	VSUBPS Y5, Y1, Y6
 	VDIVPS Y3, Y6, Y1
-	VBROADCASTSS constants<>+312(SB), Y3
-	VORPS Y3, Y4, Y5
-	VMULPS Y5, Y4, Y3
-	VBROADCASTSS constants<>+200(SB), Y6
-	VANDPS Y6, Y3, Y7
-	VFMADD231PS Y5, Y4, Y7
-	VFMADD231PS Y7, Y1, Y1
-	VBROADCASTSS constants<>+216(SB), Y4
-	VMAXPS Y3, Y4, Y5
-	VBROADCASTSS constants<>+224(SB), Y3
-	VMULPS Y3, Y5, Y4
-	VROUNDPS $8, Y4, Y3
-	VBROADCASTSS constants<>+232(SB), Y4
-	VFMADD231PS Y4, Y3, Y5
-	VBROADCASTSS constants<>+240(SB), Y4
-	VFMADD231PS Y4, Y3, Y5
-	VBROADCASTSS constants<>+248(SB), Y4
-	VBROADCASTSS constants<>+256(SB), Y6
-	VFMADD231PS Y5, Y4, Y6
-	VBROADCASTSS constants<>+264(SB), Y4
-	VFMADD231PS Y5, Y6, Y4
-	VBROADCASTSS constants<>+272(SB), Y6
-	VFMADD231PS Y5, Y4, Y6
-	VBROADCASTSS constants<>+280(SB), Y4
-	VFMADD231PS Y5, Y6, Y4
-	VBROADCASTSS constants<>+192(SB), Y6
-	VFMADD231PS Y5, Y4, Y6
-	VBROADCASTSS constants<>+32(SB), Y4
-	VFMADD231PS Y5, Y6, Y4
-	VBROADCASTSS constants<>+32(SB), Y6
-	VFMADD231PS Y5, Y4, Y6
+	VBROADCASTSS constants<>+504(SB), Y6
+	VBROADCASTSS constants<>+512(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VBROADCASTSS constants<>+520(SB), Y6
+	VFMADD231PS Y1, Y7, Y6
+	VBROADCASTSS constants<>+528(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VBROADCASTSS constants<>+536(SB), Y6
+	VFMADD231PS Y1, Y7, Y6
+	VBROADCASTSS constants<>+544(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VBROADCASTSS constants<>+552(SB), Y6
+	VFMADD231PS Y1, Y7, Y6
+	VBROADCASTSS constants<>+560(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VBROADCASTSS constants<>+568(SB), Y6
+	VFMADD231PS Y1, Y7, Y6
+	VBROADCASTSS constants<>+576(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VBROADCASTSS constants<>+584(SB), Y6
+	VFMADD231PS Y1, Y7, Y6
+	VBROADCASTSS constants<>+592(SB), Y7
+	VFMADD231PS Y1, Y6, Y7
+	VDIVPS Y3, Y7, Y6
+	VBROADCASTSS constants<>+392(SB), Y3
+	VORPS Y3, Y4, Y7
+	VMULPS Y7, Y4, Y3
+	VSUBPS Y5, Y4, Y8
+	VBROADCASTSS constants<>+600(SB), Y5
+	VBROADCASTSS constants<>+600(SB), Y9
+	VFMADD231PS Y5, Y1, Y9
+	VBROADCASTSS constants<>+200(SB), Y1
+	VANDPS Y1, Y3, Y5
+	VFMADD231PS Y7, Y4, Y5
+	VFMADD231PS Y9, Y8, Y5
+	VBROADCASTSS constants<>+216(SB), Y1
+	VMAXPS Y3, Y1, Y4
+	VBROADCASTSS constants<>+224(SB), Y1
+	VMULPS Y1, Y4, Y3
+	VROUNDPS $8, Y3, Y1
+	VBROADCASTSS constants<>+232(SB), Y3
+	VFMADD231PS Y3, Y1, Y4
+	VBROADCASTSS constants<>+240(SB), Y3
+	VFMADD231PS Y3, Y1, Y4
+	VADDPS Y5, Y4, Y3
+	VBROADCASTSS constants<>+296(SB), Y4
+	VBROADCASTSS constants<>+248(SB), Y5
+	VFMADD231PS Y3, Y4, Y5
+	VBROADCASTSS constants<>+256(SB), Y4
+	VFMADD231PS Y3, Y5, Y4
+	VBROADCASTSS constants<>+264(SB), Y5
+	VFMADD231PS Y3, Y4, Y5
+	VBROADCASTSS constants<>+272(SB), Y4
+	VFMADD231PS Y3, Y5, Y4
+	VBROADCASTSS constants<>+280(SB), Y5
+	VFMADD231PS Y3, Y4, Y5
 	VBROADCASTSS constants<>+192(SB), Y4
-	VMULPS Y4, Y3, Y5
-	VROUNDPS $8, Y5, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
-	VADDPS Y5, Y4, Y7
-	VPSLLD $23, Y7, Y5
-	VMULPS Y5, Y6, Y7
-	VSUBPS Y4, Y3, Y5
-	VBROADCASTSS constants<>+88(SB), Y3
-	VADDPS Y3, Y5, Y4
-	VPSLLD $23, Y4, Y3
-	VMULPS Y3, Y7, Y4
-	VMULPS Y4, Y1, Y3
+	VFMADD231PS Y3, Y5, Y4
+	VMULPS Y3, Y3, Y5
+	VFMADD231PS Y4, Y5, Y3
+	VFMADD231PS Y3, Y6, Y6
+	VBROADCASTSS constants<>+192(SB), Y3
+	VMULPS Y3, Y1, Y4
+	VROUNDPS $8, Y4, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VADDPS Y4, Y3, Y5
+	VPSLLD $23, Y5, Y4
+	VMULPS Y4, Y6, Y5
+	VSUBPS Y3, Y1, Y4
+	VBROADCASTSS constants<>+88(SB), Y1
+	VADDPS Y1, Y4, Y3
+	VPSLLD $23, Y3, Y1
+	VMULPS Y1, Y5, Y3
 	VBROADCASTSS constants<>+112(SB), Y1
 	VSUBPS Y3, Y1, Y4
 	VXORPS Y1, Y1, Y1
@@ -8965,174 +4954,106 @@ body3:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y2, Y14
 	VBLENDVPS Y14, Y3, Y1, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapGELURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSS constants<>+528(SB), Y2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+624(SB), Y2
 	VMULPS Y2, Y0, Y3
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y3, Y4
-	VBROADCASTSS constants<>+400(SB), Y2
+	VBROADCASTSS constants<>+496(SB), Y2
 	VMINPS Y4, Y2, Y5
 	VBROADCASTSS constants<>+112(SB), Y2
 	VADDPS Y2, Y5, Y4
 	VBROADCASTSS constants<>+112(SB), Y2
-	VSUBPS Y5, Y2, Y6
-	VDIVPS Y4, Y6, Y2
-	VBROADCASTSS constants<>+408(SB), Y6
-	VBROADCASTSS constants<>+416(SB), Y7
-	VFMADD231PS Y2, Y6, Y7
-	VBROADCASTSS constants<>+424(SB), Y6
-	VFMADD231PS Y2, Y7, Y6
-	VBROADCASTSS constants<>+432(SB), Y7
-	VFMADD231PS Y2, Y6, Y7
-	VBROADCASTSS constants<>+440(SB), Y6
-	VFMADD231PS Y2, Y7, Y6
-	VBROADCASTSS constants<>+448(SB), Y7
-	VFMADD231PS Y2, Y6, Y7
-	VBROADCASTSS constants<>+456(SB), Y6
-	VFMADD231PS Y2, Y7, Y6
-	VBROADCASTSS constants<>+464(SB), Y7
-	VFMADD231PS Y2, Y6, Y7
-	VBROADCASTSS constants<>+472(SB), Y6
-	VFMADD231PS Y2, Y7, Y6
-	VBROADCASTSS constants<>+480(SB), Y7
-	VFMADD231PS Y2, Y6, Y7
-	VBROADCASTSS constants<>+488(SB), Y6
-	VFMADD231PS Y2, Y7, Y6
-	VBROADCASTSS constants<>+496(SB), Y7
-	VFMADD231PS Y2, Y6, Y7
+	VSUBPS Y2, Y4, Y6
+	VBROADCASTSS constants<>+112(SB), Y2
+	VSUBPS Y6, Y2, Y7
 	VDIVPS Y4, Y7, Y2
-	VBROADCASTSS constants<>+312(SB), Y4
-	VORPS Y4, Y5, Y6
-	VMULPS Y6, Y5, Y4
-	VBROADCASTSS constants<>+200(SB), Y7
-	VANDPS Y7, Y4, Y8
-	VFMADD231PS Y6, Y5, Y8
-	VFMADD231PS Y8, Y2, Y2
-	VBROADCASTSS constants<>+216(SB), Y5
-	VMAXPS Y4, Y5, Y6
-	VBROADCASTSS constants<>+224(SB), Y4
-	VMULPS Y4, Y6, Y5
-	VROUNDPS $8, Y5, Y4
-	VBROADCASTSS constants<>+232(SB), Y5
-	VFMADD231PS Y5, Y4, Y6
-	VBROADCASTSS constants<>+240(SB), Y5
-	VFMADD231PS Y5, Y4, Y6
-	VBROADCASTSS constants<>+248(SB), Y5
-	VBROADCASTSS constants<>+256(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
-	VBROADCASTSS constants<>+264(SB), Y5
-	VFMADD231PS Y6, Y7, Y5
-	VBROADCASTSS constants<>+272(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
-	VBROADCASTSS constants<>+280(SB), Y5
-	VFMADD231PS Y6, Y7, Y5
-	VBROADCASTSS constants<>+192(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
-	VBROADCASTSS constants<>+32(SB), Y5
-	VFMADD231PS Y6, Y7, Y5
-	VBROADCASTSS constants<>+32(SB), Y7
-	VFMADD231PS Y6, Y5, Y7
+	VBROADCASTSS constants<>+504(SB), Y7
+	VBROADCASTSS constants<>+512(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VBROADCASTSS constants<>+520(SB), Y7
+	VFMADD231PS Y2, Y8, Y7
+	VBROADCASTSS constants<>+528(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VBROADCASTSS constants<>+536(SB), Y7
+	VFMADD231PS Y2, Y8, Y7
+	VBROADCASTSS constants<>+544(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VBROADCASTSS constants<>+552(SB), Y7
+	VFMADD231PS Y2, Y8, Y7
+	VBROADCASTSS constants<>+560(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VBROADCASTSS constants<>+568(SB), Y7
+	VFMADD231PS Y2, Y8, Y7
+	VBROADCASTSS constants<>+576(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VBROADCASTSS constants<>+584(SB), Y7
+	VFMADD231PS Y2, Y8, Y7
+	VBROADCASTSS constants<>+592(SB), Y8
+	VFMADD231PS Y2, Y7, Y8
+	VDIVPS Y4, Y8, Y7
+	VBROADCASTSS constants<>+392(SB), Y4
+	VORPS Y4, Y5, Y8
+	VMULPS Y8, Y5, Y4
+	VSUBPS Y6, Y5, Y9
+	VBROADCASTSS constants<>+600(SB), Y6
+	VBROADCASTSS constants<>+600(SB), Y10
+	VFMADD231PS Y6, Y2, Y10
+	VBROADCASTSS constants<>+200(SB), Y2
+	VANDPS Y2, Y4, Y6
+	VFMADD231PS Y8, Y5, Y6
+	VFMADD231PS Y10, Y9, Y6
+	VBROADCASTSS constants<>+216(SB), Y2
+	VMAXPS Y4, Y2, Y5
+	VBROADCASTSS constants<>+224(SB), Y2
+	VMULPS Y2, Y5, Y4
+	VROUNDPS $8, Y4, Y2
+	VBROADCASTSS constants<>+232(SB), Y4
+	VFMADD231PS Y4, Y2, Y5
+	VBROADCASTSS constants<>+240(SB), Y4
+	VFMADD231PS Y4, Y2, Y5
+	VADDPS Y6, Y5, Y4
+	VBROADCASTSS constants<>+296(SB), Y5
+	VBROADCASTSS constants<>+248(SB), Y6
+	VFMADD231PS Y4, Y5, Y6
+	VBROADCASTSS constants<>+256(SB), Y5
+	VFMADD231PS Y4, Y6, Y5
+	VBROADCASTSS constants<>+264(SB), Y6
+	VFMADD231PS Y4, Y5, Y6
+	VBROADCASTSS constants<>+272(SB), Y5
+	VFMADD231PS Y4, Y6, Y5
+	VBROADCASTSS constants<>+280(SB), Y6
+	VFMADD231PS Y4, Y5, Y6
 	VBROADCASTSS constants<>+192(SB), Y5
-	VMULPS Y5, Y4, Y6
-	VROUNDPS $8, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
-	VADDPS Y6, Y5, Y8
-	VPSLLD $23, Y8, Y6
-	VMULPS Y6, Y7, Y8
-	VSUBPS Y5, Y4, Y6
-	VBROADCASTSS constants<>+88(SB), Y4
-	VADDPS Y4, Y6, Y5
-	VPSLLD $23, Y5, Y4
-	VMULPS Y4, Y8, Y5
-	VMULPS Y5, Y2, Y4
+	VFMADD231PS Y4, Y6, Y5
+	VMULPS Y4, Y4, Y6
+	VFMADD231PS Y5, Y6, Y4
+	VFMADD231PS Y4, Y7, Y7
+	VBROADCASTSS constants<>+192(SB), Y4
+	VMULPS Y4, Y2, Y5
+	VROUNDPS $8, Y5, Y4
+	VBROADCASTSS constants<>+88(SB), Y5
+	VADDPS Y5, Y4, Y6
+	VPSLLD $23, Y6, Y5
+	VMULPS Y5, Y7, Y6
+	VSUBPS Y4, Y2, Y5
+	VBROADCASTSS constants<>+88(SB), Y2
+	VADDPS Y2, Y5, Y4
+	VPSLLD $23, Y4, Y2
+	VMULPS Y2, Y6, Y4
 	VBROADCASTSS constants<>+112(SB), Y2
 	VSUBPS Y4, Y2, Y5
 	VXORPS Y2, Y2, Y2
@@ -9141,7 +5062,7 @@ body4:
 	VBROADCASTSS constants<>+192(SB), Y2
 	VMULPS Y2, Y6, Y3
 	VMULPS Y0, Y0, Y2
-	VBROADCASTSS constants<>+520(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y4
 	VMULPS Y4, Y2, Y5
 	VBROADCASTSS constants<>+208(SB), Y2
 	VMINPS Y5, Y2, Y4
@@ -9181,7 +5102,7 @@ body4:
 	VADDPS Y2, Y5, Y4
 	VPSLLD $23, Y4, Y2
 	VMULPS Y2, Y7, Y4
-	VBROADCASTSS constants<>+536(SB), Y2
+	VBROADCASTSS constants<>+632(SB), Y2
 	VMULPS Y2, Y4, Y5
 	VMULPS Y0, Y5, Y2
 	VXORPS Y0, Y0, Y0
@@ -9194,92 +5115,27 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y1, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapGELUTanh(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VMULPS Y0, Y0, Y1
-	VBROADCASTSS constants<>+544(SB), Y2
+	VBROADCASTSS constants<>+640(SB), Y2
 	VMULPS Y2, Y1, Y3
-	VBROADCASTSS constants<>+552(SB), Y1
+	VBROADCASTSS constants<>+648(SB), Y1
 	VADDPS Y1, Y3, Y2
 	VMULPS Y0, Y2, Y1
-	VBROADCASTSS constants<>+312(SB), Y2
+	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y1, Y3
 	VBROADCASTSS constants<>+216(SB), Y2
 	VMAXPS Y3, Y2, Y4
@@ -9329,102 +5185,27 @@ body3:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y1, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MapGELUTanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Y0, Y0, Y2
-	VBROADCASTSS constants<>+544(SB), Y3
+	VBROADCASTSS constants<>+640(SB), Y3
 	VMULPS Y3, Y2, Y4
-	VBROADCASTSS constants<>+552(SB), Y3
+	VBROADCASTSS constants<>+648(SB), Y3
 	VADDPS Y3, Y4, Y5
 	VMULPS Y0, Y5, Y3
-	VBROADCASTSS constants<>+312(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y4
 	VORPS Y4, Y3, Y5
 	VBROADCASTSS constants<>+216(SB), Y4
 	VMAXPS Y5, Y4, Y6
@@ -9472,9 +5253,9 @@ body4:
 	VBROADCASTSS constants<>+32(SB), Y4
 	VSUBPS Y3, Y4, Y5
 	VMULPS Y5, Y3, Y4
-	VBROADCASTSS constants<>+560(SB), Y5
+	VBROADCASTSS constants<>+656(SB), Y5
 	VMULPS Y5, Y2, Y6
-	VBROADCASTSS constants<>+552(SB), Y2
+	VBROADCASTSS constants<>+648(SB), Y2
 	VADDPS Y2, Y6, Y5
 	VMULPS Y0, Y5, Y2
 	VMULPS Y2, Y4, Y0
@@ -9488,332 +5269,135 @@ body4:
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y0, Y1, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32Sum(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VXORPS Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPS Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VXORPS Y2, Y2, Y2
-	VBLENDVPS Y15, Y1, Y2, Y2
-	VADDPS Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y2
-	VADDPS Y2, Y0, Y0
+	BEGIN_PASS_5
+	END_WHOLE_6
+	BEGIN_PARTIAL_5
+	END_PARTIAL_6
+done1:
+	ACROSS_LANES_1
 	MOVQ 0(SP), DI
 	VMOVSS X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32Max(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+176(SB), Y0
 	VXORPS Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_6
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y2, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMAXPS Y0, Y2, Y0
 	VADDPS Y1, Y4, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_6
+effects1:
 	VBROADCASTSS constants<>+176(SB), Y3
 	VBLENDVPS Y15, Y2, Y3, Y3
 	VMAXPS Y0, Y3, Y0
 	VXORPS Y3, Y3, Y3
 	VBLENDVPS Y15, Y4, Y3, Y3
 	VADDPS Y1, Y3, Y1
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y3
 	VMAXPS Y3, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y3
 	VMAXPS Y3, Y0, Y0
 	VPERMILPS $0xb1, Y0, Y3
 	VMAXPS Y3, Y0, Y0
-	VPERM2F128 $1, Y1, Y1, Y3
-	VADDPS Y3, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y3
-	VADDPS Y3, Y1, Y1
-	VPERMILPS $0xb1, Y1, Y3
-	VADDPS Y3, Y1, Y1
+	ACROSS_LANES_2
 	VCMPPS $0, Y1, Y1, Y14
 	VBLENDVPS Y14, Y0, Y1, Y2
 	MOVQ 0(SP), DI
 	VMOVSS X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32Min(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+168(SB), Y0
 	VXORPS Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_6
 	VXORPS Y3, Y3, Y3
 	VCMPPS $0, Y2, Y2, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMINPS Y0, Y2, Y0
 	VADDPS Y1, Y4, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_6
+effects1:
 	VBROADCASTSS constants<>+168(SB), Y3
 	VBLENDVPS Y15, Y2, Y3, Y3
 	VMINPS Y0, Y3, Y0
 	VXORPS Y3, Y3, Y3
 	VBLENDVPS Y15, Y4, Y3, Y3
 	VADDPS Y1, Y3, Y1
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y3
 	VMINPS Y3, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y3
 	VMINPS Y3, Y0, Y0
 	VPERMILPS $0xb1, Y0, Y3
 	VMINPS Y3, Y0, Y0
-	VPERM2F128 $1, Y1, Y1, Y3
-	VADDPS Y3, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y3
-	VADDPS Y3, Y1, Y1
-	VPERMILPS $0xb1, Y1, Y3
-	VADDPS Y3, Y1, Y1
+	ACROSS_LANES_2
 	VCMPPS $0, Y1, Y1, Y14
 	VBLENDVPS Y14, Y0, Y1, Y2
 	MOVQ 0(SP), DI
 	VMOVSS X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32TotalAbs(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 	VXORPS Y0, Y0, Y0
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
+	BEGIN_PASS_5
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y3
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPS Y0, Y3, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_5
+effects1:
 	VXORPS Y1, Y1, Y1
 	VBLENDVPS Y15, Y3, Y1, Y1
 	VADDPS Y0, Y1, Y0
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VPERM2F128 $1, Y0, Y0, Y1
-	VADDPS Y1, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPS Y1, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y1
-	VADDPS Y1, Y0, Y0
+done1:
+	NEXT_ROW_1
+	ACROSS_LANES_3
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSS X0, 0(DI)
 	VZEROUPPER
@@ -9821,114 +5405,38 @@ done5:
 
 TEXT ·avx2F32SumSquares(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VXORPS Y0, Y0, Y0
-	MOVQ $0, CX
+	BEGIN_PASS_5
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Y1, Y1, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_5
+effects1:
 	VFMADD231PS Y1, Y1, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y2
-	VADDPS Y2, Y0, Y0
+done1:
+	ACROSS_LANES_1
 	MOVQ 0(SP), DI
 	VMOVSS X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32LogSumExp(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+176(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPS Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VBROADCASTSS constants<>+176(SB), Y2
-	VBLENDVPS Y15, Y1, Y2, Y2
-	VMAXPS Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VMAXPS Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VMAXPS Y2, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y2
-	VMAXPS Y2, Y0, Y0
+	BEGIN_PASS_5
+	END_WHOLE_7
+	BEGIN_PARTIAL_5
+	END_PARTIAL_7
+done1:
+	ACROSS_LANES_4
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+168(SB), Y1
@@ -9936,13 +5444,7 @@ done5:
 	VCMPPS $0, Y1, Y2, Y14
 	VBLENDVPS Y14, Y3, Y0, Y4
 	VXORPS Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body7:
+	BEGIN_PASS_7
 	VSUBPS Y4, Y1, Y2
 	VBROADCASTSS constants<>+208(SB), Y1
 	VMINPS Y2, Y1, Y3
@@ -9983,28 +5485,23 @@ body7:
 	VPSLLD $23, Y2, Y1
 	VMULPS Y1, Y6, Y2
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPS Y0, Y2, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPS Y1, Y1, Y1
 	VBLENDVPS Y15, Y2, Y1, Y1
 	VADDPS Y0, Y1, Y0
-done10:
-	VPERM2F128 $1, Y0, Y0, Y1
-	VADDPS Y1, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPS Y1, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y1
-	VADDPS Y1, Y0, Y0
+done2:
+	ACROSS_LANES_3
 	VBROADCASTSS constants<>+48(SB), Y1
 	VMULPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+56(SB), Y1
@@ -10060,76 +5557,23 @@ done10:
 	VADDPS Y4, Y2, Y0
 	MOVQ 0(SP), DI
 	VMOVSS X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32Softmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+176(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPS Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VBROADCASTSS constants<>+176(SB), Y2
-	VBLENDVPS Y15, Y1, Y2, Y2
-	VMAXPS Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VMAXPS Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VMAXPS Y2, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y2
-	VMAXPS Y2, Y0, Y0
+	BEGIN_PASS_5
+	END_WHOLE_7
+	BEGIN_PARTIAL_5
+	END_PARTIAL_7
+done1:
+	ACROSS_LANES_4
 	VXORPS Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
+	BEGIN_PASS_8
 	VSUBPS Y0, Y2, Y3
 	VBROADCASTSS constants<>+224(SB), Y2
 	VMULPS Y2, Y3, Y4
@@ -10158,236 +5602,96 @@ body7:
 	VADDPS Y4, Y2, Y5
 	VPSLLD $23, Y5, Y2
 	VMULPS Y2, Y6, Y4
-	VBROADCASTSS constants<>+568(SB), Y2
+	VBROADCASTSS constants<>+664(SB), Y2
 	VXORPS Y5, Y5, Y5
 	VCMPPS $17, Y2, Y3, Y14
 	VBLENDVPS Y14, Y5, Y4, Y6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Y6, 0(DI)(CX*1)
 	VADDPS Y1, Y6, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_7
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y6, Y15, 0(DI)(CX*1)
 	VXORPS Y2, Y2, Y2
 	VBLENDVPS Y15, Y6, Y2, Y2
 	VADDPS Y1, Y2, Y1
-done10:
-	VPERM2F128 $1, Y1, Y1, Y2
-	VADDPS Y2, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y2
-	VADDPS Y2, Y1, Y1
-	VPERMILPS $0xb1, Y1, Y2
-	VADDPS Y2, Y1, Y1
+done2:
+	ACROSS_LANES_5
 	VBROADCASTSS constants<>+32(SB), Y0
 	VDIVPS Y1, Y0, Y2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body12:
+	BEGIN_PASS_9
 	VMULPS Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_8
+	END_PARTIAL_8
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32SoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
 	VXORPS Y0, Y0, Y0
-	MOVQ $0, CX
+	BEGIN_PASS_10
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Y2, Y1, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
 	MOVQ 16(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Y2, Y1, Y0
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y3
 	VADDPS Y3, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y3
 	VADDPS Y3, Y0, Y0
 	VPERMILPS $0xb1, Y0, Y3
 	VADDPS Y3, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
+	BEGIN_PASS_11
 	VSUBPS Y0, Y1, Y3
 	VBROADCASTSS (Args_Scalars+0)(AX), Y1
 	VMULPS Y1, Y2, Y4
 	VMULPS Y4, Y3, Y1
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	END_WHOLE_9
+	BEGIN_PARTIAL_9
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32LogSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+176(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPS Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VBROADCASTSS constants<>+176(SB), Y2
-	VBLENDVPS Y15, Y1, Y2, Y2
-	VMAXPS Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VMAXPS Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VMAXPS Y2, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y2
-	VMAXPS Y2, Y0, Y0
+	BEGIN_PASS_5
+	END_WHOLE_7
+	BEGIN_PARTIAL_5
+	END_PARTIAL_7
+done1:
+	ACROSS_LANES_4
 	VXORPS Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
+	BEGIN_PASS_8
 	VSUBPS Y0, Y2, Y3
 	VBROADCASTSS constants<>+224(SB), Y2
 	VMULPS Y2, Y3, Y4
@@ -10416,33 +5720,23 @@ body7:
 	VADDPS Y4, Y2, Y5
 	VPSLLD $23, Y5, Y2
 	VMULPS Y2, Y6, Y4
-	VBROADCASTSS constants<>+568(SB), Y2
+	VBROADCASTSS constants<>+664(SB), Y2
 	VXORPS Y5, Y5, Y5
 	VCMPPS $17, Y2, Y3, Y14
 	VBLENDVPS Y14, Y5, Y4, Y6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPS Y1, Y6, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_7
+effects2:
 	VXORPS Y2, Y2, Y2
 	VBLENDVPS Y15, Y6, Y2, Y2
 	VADDPS Y1, Y2, Y1
-done10:
-	VPERM2F128 $1, Y1, Y1, Y2
-	VADDPS Y2, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y2
-	VADDPS Y2, Y1, Y1
-	VPERMILPS $0xb1, Y1, Y2
-	VADDPS Y2, Y1, Y1
+done2:
+	ACROSS_LANES_5
 	VBROADCASTSS constants<>+48(SB), Y2
 	VMULPS Y2, Y1, Y3
 	VBROADCASTSS constants<>+56(SB), Y2
@@ -10495,105 +5789,39 @@ done10:
 	VXORPS Y2, Y2, Y2
 	VCMPPS $18, Y2, Y1, Y14
 	VBLENDVPS Y14, Y6, Y4, Y3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body12:
+	BEGIN_PASS_12
 	VSUBPS Y0, Y1, Y2
 	VSUBPS Y3, Y2, Y1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_8
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body3
+	END_PARTIAL_8
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32LogSoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
 	VXORPS Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPS Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	BEGIN_PASS_13
+	END_WHOLE_6
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 16(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VXORPS Y2, Y2, Y2
-	VBLENDVPS Y15, Y1, Y2, Y2
-	VADDPS Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
+	JMP body1
+	END_PARTIAL_6
+done1:
+	ACROSS_LANES_1
+	BEGIN_PASS_11
 	VBROADCASTSS constants<>+224(SB), Y3
 	VMULPS Y3, Y2, Y4
 	VROUNDPS $8, Y4, Y3
@@ -10621,104 +5849,56 @@ body7:
 	VADDPS Y4, Y3, Y5
 	VPSLLD $23, Y5, Y3
 	VMULPS Y3, Y6, Y4
-	VBROADCASTSS constants<>+568(SB), Y3
+	VBROADCASTSS constants<>+664(SB), Y3
 	VXORPS Y5, Y5, Y5
 	VCMPPS $17, Y3, Y2, Y14
 	VBLENDVPS Y14, Y5, Y4, Y6
 	VMULPS Y0, Y6, Y2
 	VSUBPS Y2, Y1, Y3
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	END_WHOLE_10
+	BEGIN_PARTIAL_9
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MaskedSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+176(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_14
 	VADDPS Y1, Y2, Y3
 	VBROADCASTSS constants<>+176(SB), Y2
 	VBROADCASTSS constants<>+176(SB), Y4
 	VCMPPS $0, Y2, Y1, Y14
 	VBLENDVPS Y14, Y4, Y3, Y5
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	MOVQ 0(SP), DI
 	VMOVUPS Y5, 0(DI)(CX*1)
 	VMAXPS Y0, Y5, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
 	MOVQ 0(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y5, Y15, 0(DI)(CX*1)
 	VBROADCASTSS constants<>+176(SB), Y1
 	VBLENDVPS Y15, Y5, Y1, Y1
 	VMAXPS Y0, Y1, Y0
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y1
 	VMAXPS Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -10730,13 +5910,7 @@ done5:
 	VCMPPS $0, Y1, Y0, Y14
 	VBLENDVPS Y14, Y2, Y0, Y3
 	VXORPS Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body7:
+	BEGIN_PASS_15
 	VSUBPS Y3, Y1, Y2
 	VBROADCASTSS constants<>+224(SB), Y1
 	VMULPS Y1, Y2, Y4
@@ -10765,78 +5939,44 @@ body7:
 	VADDPS Y4, Y1, Y5
 	VPSLLD $23, Y5, Y1
 	VMULPS Y1, Y6, Y4
-	VBROADCASTSS constants<>+568(SB), Y1
+	VBROADCASTSS constants<>+664(SB), Y1
 	VXORPS Y5, Y5, Y5
 	VCMPPS $17, Y1, Y2, Y14
 	VBLENDVPS Y14, Y5, Y4, Y6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Y6, 0(DI)(CX*1)
 	VADDPS Y0, Y6, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y6, Y15, 0(DI)(CX*1)
 	VXORPS Y1, Y1, Y1
 	VBLENDVPS Y15, Y6, Y1, Y1
 	VADDPS Y0, Y1, Y0
-done10:
-	VPERM2F128 $1, Y0, Y0, Y1
-	VADDPS Y1, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPS Y1, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y1
-	VADDPS Y1, Y0, Y0
+done2:
+	ACROSS_LANES_3
 	VBROADCASTSS constants<>+32(SB), Y1
 	VDIVPS Y0, Y1, Y2
 	VXORPS Y1, Y1, Y1
 	VCMPPS $0, Y1, Y0, Y14
 	VBLENDVPS Y14, Y0, Y2, Y3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body12:
+	BEGIN_PASS_9
 	VMULPS Y3, Y0, Y1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_8
+	END_PARTIAL_8
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
@@ -10869,23 +6009,9 @@ TEXT ·avx2F32Dot1(SB), 0, $48-8
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_16
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y6
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y7
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Y4, Y8, Y0
 	VFMADD231PS Y5, Y8, Y1
 	VFMADD231PS Y6, Y8, Y2
@@ -10893,9 +6019,9 @@ body2:
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y4
 	MOVQ 16(SP), DI
@@ -10906,40 +6032,14 @@ partial3:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y7
 	MOVQ 40(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y8
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Y4, Y8, Y0
 	VFMADD231PS Y5, Y8, Y1
 	VFMADD231PS Y6, Y8, Y2
 	VFMADD231PS Y7, Y8, Y3
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_5
 	VPERM2F128 $1, Y0, Y0, Y4
 	VADDPS Y4, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y4
@@ -10977,30 +6077,7 @@ done5:
 
 TEXT ·avx2F32Dot2(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_5
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -11010,25 +6087,9 @@ TEXT ·avx2F32Dot2(SB), 0, $56-8
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_17
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y9
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y10
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y11
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y12
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y13
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Y8, Y12, Y0
 	VFMADD231PS Y9, Y12, Y1
 	VFMADD231PS Y10, Y12, Y2
@@ -11040,9 +6101,9 @@ body2:
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y8
 	MOVQ 16(SP), DI
@@ -11055,8 +6116,8 @@ partial3:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y12
 	MOVQ 48(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y13
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Y8, Y12, Y0
 	VFMADD231PS Y9, Y12, Y1
 	VFMADD231PS Y10, Y12, Y2
@@ -11065,38 +6126,8 @@ effects4:
 	VFMADD231PS Y9, Y13, Y5
 	VFMADD231PS Y10, Y13, Y6
 	VFMADD231PS Y11, Y13, Y7
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_6
 	VPERM2F128 $1, Y0, Y0, Y8
 	VADDPS Y8, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y8
@@ -11166,245 +6197,61 @@ done5:
 
 TEXT ·avx2F32Affine(SB), 0, $232-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 104(SP)
-	LEAQ 104(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 88(SP)
-	MOVQ R8, 96(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 152(SP)
-	LEAQ 152(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 136(SP)
-	MOVQ R8, 144(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 200(SP)
-	LEAQ 200(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 184(SP)
-	MOVQ R8, 192(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y3
-body6:
+	PREPARE_REPEATS_4
+	BEGIN_PASS_4
 	VSUBPS Y1, Y0, Y4
 	VFMADD231PS Y2, Y4, Y3
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_4
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32LayerNorm(SB), 0, $40-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
 	VXORPS Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPS Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VXORPS Y2, Y2, Y2
-	VBLENDVPS Y15, Y1, Y2, Y2
-	VADDPS Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPS Y2, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y2
-	VADDPS Y2, Y0, Y0
+	BEGIN_PASS_5
+	END_WHOLE_6
+	BEGIN_PARTIAL_5
+	END_PARTIAL_6
+done1:
+	ACROSS_LANES_1
 	VBROADCASTSS (Args_Scalars+8)(AX), Y1
 	VMULPS Y1, Y0, Y2
 	VBROADCASTSS (Args_Scalars+0)(AX), Y0
 	VDIVPS Y0, Y2, Y1
 	VXORPS Y0, Y0, Y0
 	VXORPS Y2, Y2, Y2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-body7:
+	BEGIN_PASS_18
 	VSUBPS Y1, Y3, Y4
 	VMULPS Y4, Y4, Y3
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPS Y0, Y4, Y0
 	VADDPS Y2, Y3, Y2
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPS Y5, Y5, Y5
 	VBLENDVPS Y15, Y4, Y5, Y5
 	VADDPS Y0, Y5, Y0
 	VXORPS Y5, Y5, Y5
 	VBLENDVPS Y15, Y3, Y5, Y5
 	VADDPS Y2, Y5, Y2
-done10:
+done2:
 	VPERM2F128 $1, Y0, Y0, Y5
 	VADDPS Y5, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y5
@@ -11438,65 +6285,27 @@ done10:
 	VMOVSS X3, 4(DI)
 	MOVQ 16(SP), DI
 	VMOVSS X4, 8(DI)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-body12:
+	BEGIN_PASS_19
 	VSUBPS Y1, Y0, Y6
 	VSUBPS Y3, Y6, Y0
 	VMULPS Y4, Y0, Y6
 	VFMADD231PS Y2, Y6, Y5
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_11
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 24(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
 	MOVQ 32(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y5
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y5, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
@@ -11537,21 +6346,7 @@ row:
 	VBROADCASTSS 8(DI), Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y6
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y7
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y9
-body2:
+	BEGIN_PASS_20
 	VSUBPS Y0, Y6, Y10
 	VSUBPS Y1, Y10, Y6
 	VMULPS Y2, Y6, Y10
@@ -11560,7 +6355,7 @@ body2:
 	VFMADD231PS Y10, Y5, Y8
 	VADDPS Y5, Y9, Y10
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPS Y3, Y6, Y3
 	VADDPS Y4, Y7, Y4
 	MOVQ 40(SP), DI
@@ -11570,9 +6365,9 @@ body2:
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 32(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y5
 	MOVQ 8(SP), DI
@@ -11583,8 +6378,8 @@ partial3:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y8
 	MOVQ 48(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y9
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VXORPS Y5, Y5, Y5
 	VBLENDVPS Y15, Y6, Y5, Y5
 	VADDPS Y3, Y5, Y3
@@ -11595,7 +6390,7 @@ effects4:
 	VMASKMOVPS Y8, Y15, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMASKMOVPS Y10, Y15, 0(DI)(CX*1)
-done5:
+done1:
 	VPERM2F128 $1, Y3, Y3, Y5
 	VADDPS Y5, Y3, Y3
 	VPERMILPS $0x4e, Y3, Y5
@@ -11614,19 +6409,7 @@ done5:
 	VDIVPS Y3, Y6, Y5
 	VBROADCASTSS (Args_Scalars+0)(AX), Y3
 	VDIVPS Y3, Y4, Y6
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y7
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-body7:
+	BEGIN_PASS_21
 	VMULPS Y4, Y3, Y9
 	VSUBPS Y0, Y7, Y3
 	VSUBPS Y1, Y3, Y4
@@ -11635,16 +6418,10 @@ body7:
 	VFMADD231PS Y6, Y3, Y4
 	VSUBPS Y4, Y9, Y3
 	VFMADD231PS Y2, Y3, Y8
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Y8, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_12
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 32(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
 	MOVQ 24(SP), DI
@@ -11653,71 +6430,18 @@ partial8:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y7
 	MOVQ 56(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y8
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y8, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_7
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MaxPool(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
@@ -11755,23 +6479,7 @@ ready2:
 ready3:
 	MOVQ DI, 136(SP)
 	MOVQ R8, 144(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	BEGIN_PASS_22
 	VMAXPS Y0, Y2, Y3
 	VCMPPS $0, Y2, Y2, Y14
 	VBLENDVPS Y14, Y3, Y2, Y4
@@ -11781,18 +6489,10 @@ body5:
 	VBROADCASTSS (Args_Scalars+0)(AX), Y0
 	VCMPPS $0, Y2, Y2, Y14
 	VBLENDVPS Y14, Y5, Y0, Y1
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_13
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 40(SP), DI
 	MOVQ 48(SP), R8
 	ANDQ CX, R8
@@ -11805,128 +6505,32 @@ partial6:
 	MOVQ 144(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
 	MOVQ 8(SP), DI
 	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32MaxPoolBackward(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_23
 	VBROADCASTSS (Args_Scalars+0)(AX), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $0, Y3, Y0, Y14
 	VBLENDVPS Y14, Y1, Y4, Y5
 	VADDPS Y2, Y5, Y0
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 128(SP), DI
 	MOVQ 136(SP), R8
 	ANDQ CX, R8
@@ -11939,68 +6543,19 @@ partial6:
 	MOVQ 40(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_5
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body2:
-	VBROADCASTSS constants<>+312(SB), Y1
+	BEGIN_PASS_24
+	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y1
 	VMAXPS Y2, Y1, Y3
@@ -12045,101 +6600,73 @@ body2:
 	VBROADCASTSS constants<>+32(SB), Y0
 	VADDPS Y0, Y2, Y1
 	VDIVPS Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
+	JMP body1
+	END_PARTIAL_1
+done1:
+	BEGIN_PASS_25
+	VBROADCASTSS constants<>+392(SB), Y1
+	VORPS Y1, Y0, Y2
+	VBROADCASTSS constants<>+216(SB), Y1
+	VMAXPS Y2, Y1, Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VMULPS Y1, Y3, Y2
+	VROUNDPS $8, Y2, Y1
+	VBROADCASTSS constants<>+232(SB), Y2
+	VFMADD231PS Y2, Y1, Y3
+	VBROADCASTSS constants<>+240(SB), Y2
+	VFMADD231PS Y2, Y1, Y3
+	VBROADCASTSS constants<>+248(SB), Y2
+	VBROADCASTSS constants<>+256(SB), Y4
+	VFMADD231PS Y3, Y2, Y4
+	VBROADCASTSS constants<>+264(SB), Y2
+	VFMADD231PS Y3, Y4, Y2
+	VBROADCASTSS constants<>+272(SB), Y4
+	VFMADD231PS Y3, Y2, Y4
+	VBROADCASTSS constants<>+280(SB), Y2
+	VFMADD231PS Y3, Y4, Y2
+	VBROADCASTSS constants<>+192(SB), Y4
+	VFMADD231PS Y3, Y2, Y4
+	VBROADCASTSS constants<>+32(SB), Y2
+	VFMADD231PS Y3, Y4, Y2
+	VBROADCASTSS constants<>+32(SB), Y4
+	VFMADD231PS Y3, Y2, Y4
+	VBROADCASTSS constants<>+192(SB), Y2
+	VMULPS Y2, Y1, Y3
+	VROUNDPS $8, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS Y3, Y2, Y5
+	VPSLLD $23, Y5, Y3
+	VMULPS Y3, Y4, Y5
+	VSUBPS Y2, Y1, Y3
+	VBROADCASTSS constants<>+88(SB), Y1
+	VADDPS Y1, Y3, Y2
+	VPSLLD $23, Y2, Y1
+	VMULPS Y1, Y5, Y2
+	VXORPS Y1, Y1, Y1
+	VBROADCASTSS constants<>+32(SB), Y3
+	VCMPPS $17, Y1, Y0, Y14
+	VBLENDVPS Y14, Y2, Y3, Y4
+	VBROADCASTSS constants<>+32(SB), Y0
+	VADDPS Y0, Y2, Y1
+	VDIVPS Y1, Y4, Y0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body7:
-	VBROADCASTSS constants<>+312(SB), Y1
-	VORPS Y1, Y0, Y2
-	VBROADCASTSS constants<>+216(SB), Y1
-	VMAXPS Y2, Y1, Y3
-	VBROADCASTSS constants<>+224(SB), Y1
-	VMULPS Y1, Y3, Y2
-	VROUNDPS $8, Y2, Y1
-	VBROADCASTSS constants<>+232(SB), Y2
-	VFMADD231PS Y2, Y1, Y3
-	VBROADCASTSS constants<>+240(SB), Y2
-	VFMADD231PS Y2, Y1, Y3
-	VBROADCASTSS constants<>+248(SB), Y2
-	VBROADCASTSS constants<>+256(SB), Y4
-	VFMADD231PS Y3, Y2, Y4
-	VBROADCASTSS constants<>+264(SB), Y2
-	VFMADD231PS Y3, Y4, Y2
-	VBROADCASTSS constants<>+272(SB), Y4
-	VFMADD231PS Y3, Y2, Y4
-	VBROADCASTSS constants<>+280(SB), Y2
-	VFMADD231PS Y3, Y4, Y2
-	VBROADCASTSS constants<>+192(SB), Y4
-	VFMADD231PS Y3, Y2, Y4
-	VBROADCASTSS constants<>+32(SB), Y2
-	VFMADD231PS Y3, Y4, Y2
-	VBROADCASTSS constants<>+32(SB), Y4
-	VFMADD231PS Y3, Y2, Y4
-	VBROADCASTSS constants<>+192(SB), Y2
-	VMULPS Y2, Y1, Y3
-	VROUNDPS $8, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
-	VADDPS Y3, Y2, Y5
-	VPSLLD $23, Y5, Y3
-	VMULPS Y3, Y4, Y5
-	VSUBPS Y2, Y1, Y3
-	VBROADCASTSS constants<>+88(SB), Y1
-	VADDPS Y1, Y3, Y2
-	VPSLLD $23, Y2, Y1
-	VMULPS Y1, Y5, Y2
-	VXORPS Y1, Y1, Y1
-	VBROADCASTSS constants<>+32(SB), Y3
-	VCMPPS $17, Y1, Y0, Y14
-	VBLENDVPS Y14, Y2, Y3, Y4
-	VBROADCASTSS constants<>+32(SB), Y0
-	VADDPS Y0, Y2, Y1
-	VDIVPS Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body12:
+	END_PARTIAL_9
+done2:
+	BEGIN_PASS_26
 	VADDPS Y0, Y0, Y1
-	VBROADCASTSS constants<>+312(SB), Y2
+	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y1, Y3
 	VBROADCASTSS constants<>+288(SB), Y1
 	VMAXPS Y3, Y1, Y2
@@ -12176,34 +6703,22 @@ body12:
 	VDIVPS Y2, Y4, Y1
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y3
-	VBROADCASTSS constants<>+312(SB), Y1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VANDPS Y1, Y0, Y2
 	VORPS Y2, Y3, Y0
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 16(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_15
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 16(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 16(SP), DI
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial18
-whole16:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body17:
-	VBROADCASTSS constants<>+312(SB), Y1
+done3:
+	BEGIN_PASS_27
+	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y1
 	VMAXPS Y2, Y1, Y3
@@ -12248,42 +6763,22 @@ body17:
 	VBROADCASTSS constants<>+32(SB), Y0
 	VADDPS Y0, Y2, Y1
 	VDIVPS Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects19
-	MOVQ 24(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole16
-partial18:
+	END_WHOLE_16
+partial4:
 	CMPQ CX, SI
-	JGE done20
+	JGE done4
 	MOVQ 24(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	JMP body17
-effects19:
+	JMP body4
+effects4:
 	MOVQ 24(SP), DI
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done20:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial23
-whole21:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body22:
+done4:
+	BEGIN_PASS_28
 	VMULPS Y3, Y2, Y5
 	VFMADD231PS Y1, Y0, Y5
 	VADDPS Y5, Y5, Y0
-	VBROADCASTSS constants<>+312(SB), Y1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+288(SB), Y0
 	VMAXPS Y2, Y0, Y1
@@ -12320,22 +6815,14 @@ body22:
 	VDIVPS Y1, Y3, Y0
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y0, Y2
-	VBROADCASTSS constants<>+312(SB), Y0
+	VBROADCASTSS constants<>+392(SB), Y0
 	VANDPS Y0, Y5, Y1
 	VORPS Y1, Y2, Y0
 	VMULPS Y4, Y0, Y1
-	CMPQ CX, DX
-	JGE effects24
-	MOVQ 40(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole21
-partial23:
+	END_WHOLE_17
+partial5:
 	CMPQ CX, SI
-	JGE done25
+	JGE done5
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 32(SP), DI
@@ -12346,44 +6833,14 @@ partial23:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
 	MOVQ 24(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y4
-	JMP body22
-effects24:
+	JMP body5
+effects5:
 	MOVQ 40(SP), DI
 	VMASKMOVPS Y5, Y15, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
-done25:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done5:
+	NEXT_ROW_6
 	VZEROUPPER
 	RET
 
@@ -12426,24 +6883,10 @@ TEXT ·avx2F32LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 88(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 96(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body2:
+	BEGIN_PASS_29
 	VADDPS Y2, Y1, Y5
 	VADDPS Y3, Y3, Y1
-	VBROADCASTSS constants<>+312(SB), Y2
+	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y1, Y6
 	VBROADCASTSS constants<>+288(SB), Y1
 	VMAXPS Y6, Y1, Y2
@@ -12480,7 +6923,7 @@ body2:
 	VDIVPS Y2, Y7, Y1
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y6
-	VBROADCASTSS constants<>+312(SB), Y1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VANDPS Y1, Y3, Y2
 	VORPS Y2, Y6, Y1
 	VMULPS Y1, Y5, Y2
@@ -12493,18 +6936,10 @@ body2:
 	VBROADCASTSS constants<>+32(SB), Y1
 	VSUBPS Y0, Y1, Y3
 	VFMADD231PS Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 56(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_18
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 24(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 88(SP), DI
@@ -12515,28 +6950,14 @@ partial3:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
 	MOVQ 80(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y4
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 56(SP), DI
 	VMASKMOVPS Y6, Y15, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body7:
+done1:
+	BEGIN_PASS_30
 	VMULPS Y2, Y3, Y5
 	VBROADCASTSS constants<>+32(SB), Y6
 	VSUBPS Y0, Y6, Y7
@@ -12553,22 +6974,10 @@ body7:
 	VSUBPS Y0, Y2, Y5
 	VMULPS Y5, Y4, Y0
 	VMULPS Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 32(SP), DI
-	VMOVUPS Y7, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_19
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 8(SP), DI
@@ -12579,8 +6988,8 @@ partial8:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
 	MOVQ 64(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y4
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 32(SP), DI
 	VMASKMOVPS Y7, Y15, 0(DI)(CX*1)
 	MOVQ 40(SP), DI
@@ -12589,62 +6998,8 @@ effects9:
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	MOVQ 88(SP), DI
-	MOVQ (Args_Operands+11*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 88(SP)
-	MOVQ 96(SP), DI
-	MOVQ (Args_Operands+12*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 96(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_8
 	VZEROUPPER
 	RET
 
@@ -12679,17 +7034,9 @@ TEXT ·avx2F32GRU(SB), 0, $72-8
 	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 64(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
+	BEGIN_PASS_31
 	VADDPS Y1, Y0, Y2
-	VBROADCASTSS constants<>+312(SB), Y0
+	VBROADCASTSS constants<>+392(SB), Y0
 	VORPS Y0, Y2, Y1
 	VBROADCASTSS constants<>+216(SB), Y0
 	VMAXPS Y1, Y0, Y3
@@ -12734,117 +7081,79 @@ body2:
 	VBROADCASTSS constants<>+32(SB), Y0
 	VADDPS Y0, Y1, Y2
 	VDIVPS Y2, Y4, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 24(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
+	JMP body1
+	END_PARTIAL_1
+done1:
+	BEGIN_PASS_32
+	VADDPS Y1, Y0, Y2
+	VBROADCASTSS constants<>+392(SB), Y0
+	VORPS Y0, Y2, Y1
+	VBROADCASTSS constants<>+216(SB), Y0
+	VMAXPS Y1, Y0, Y3
+	VBROADCASTSS constants<>+224(SB), Y0
+	VMULPS Y0, Y3, Y1
+	VROUNDPS $8, Y1, Y0
+	VBROADCASTSS constants<>+232(SB), Y1
+	VFMADD231PS Y1, Y0, Y3
+	VBROADCASTSS constants<>+240(SB), Y1
+	VFMADD231PS Y1, Y0, Y3
+	VBROADCASTSS constants<>+248(SB), Y1
+	VBROADCASTSS constants<>+256(SB), Y4
+	VFMADD231PS Y3, Y1, Y4
+	VBROADCASTSS constants<>+264(SB), Y1
+	VFMADD231PS Y3, Y4, Y1
+	VBROADCASTSS constants<>+272(SB), Y4
+	VFMADD231PS Y3, Y1, Y4
+	VBROADCASTSS constants<>+280(SB), Y1
+	VFMADD231PS Y3, Y4, Y1
+	VBROADCASTSS constants<>+192(SB), Y4
+	VFMADD231PS Y3, Y1, Y4
+	VBROADCASTSS constants<>+32(SB), Y1
+	VFMADD231PS Y3, Y4, Y1
+	VBROADCASTSS constants<>+32(SB), Y4
+	VFMADD231PS Y3, Y1, Y4
+	VBROADCASTSS constants<>+192(SB), Y1
+	VMULPS Y1, Y0, Y3
+	VROUNDPS $8, Y3, Y1
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS Y3, Y1, Y5
+	VPSLLD $23, Y5, Y3
+	VMULPS Y3, Y4, Y5
+	VSUBPS Y1, Y0, Y3
+	VBROADCASTSS constants<>+88(SB), Y0
+	VADDPS Y0, Y3, Y1
+	VPSLLD $23, Y1, Y0
+	VMULPS Y0, Y5, Y1
+	VXORPS Y0, Y0, Y0
+	VBROADCASTSS constants<>+32(SB), Y3
+	VCMPPS $17, Y0, Y2, Y14
+	VBLENDVPS Y14, Y1, Y3, Y4
+	VBROADCASTSS constants<>+32(SB), Y0
+	VADDPS Y0, Y1, Y2
+	VDIVPS Y2, Y4, Y0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
+	MOVQ 32(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body7:
-	VADDPS Y1, Y0, Y2
-	VBROADCASTSS constants<>+312(SB), Y0
-	VORPS Y0, Y2, Y1
-	VBROADCASTSS constants<>+216(SB), Y0
-	VMAXPS Y1, Y0, Y3
-	VBROADCASTSS constants<>+224(SB), Y0
-	VMULPS Y0, Y3, Y1
-	VROUNDPS $8, Y1, Y0
-	VBROADCASTSS constants<>+232(SB), Y1
-	VFMADD231PS Y1, Y0, Y3
-	VBROADCASTSS constants<>+240(SB), Y1
-	VFMADD231PS Y1, Y0, Y3
-	VBROADCASTSS constants<>+248(SB), Y1
-	VBROADCASTSS constants<>+256(SB), Y4
-	VFMADD231PS Y3, Y1, Y4
-	VBROADCASTSS constants<>+264(SB), Y1
-	VFMADD231PS Y3, Y4, Y1
-	VBROADCASTSS constants<>+272(SB), Y4
-	VFMADD231PS Y3, Y1, Y4
-	VBROADCASTSS constants<>+280(SB), Y1
-	VFMADD231PS Y3, Y4, Y1
-	VBROADCASTSS constants<>+192(SB), Y4
-	VFMADD231PS Y3, Y1, Y4
-	VBROADCASTSS constants<>+32(SB), Y1
-	VFMADD231PS Y3, Y4, Y1
-	VBROADCASTSS constants<>+32(SB), Y4
-	VFMADD231PS Y3, Y1, Y4
-	VBROADCASTSS constants<>+192(SB), Y1
-	VMULPS Y1, Y0, Y3
-	VROUNDPS $8, Y3, Y1
-	VBROADCASTSS constants<>+88(SB), Y3
-	VADDPS Y3, Y1, Y5
-	VPSLLD $23, Y5, Y3
-	VMULPS Y3, Y4, Y5
-	VSUBPS Y1, Y0, Y3
-	VBROADCASTSS constants<>+88(SB), Y0
-	VADDPS Y0, Y3, Y1
-	VPSLLD $23, Y1, Y0
-	VMULPS Y0, Y5, Y1
-	VXORPS Y0, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y3
-	VCMPPS $17, Y0, Y2, Y14
-	VBLENDVPS Y14, Y1, Y3, Y4
-	VBROADCASTSS constants<>+32(SB), Y0
-	VADDPS Y0, Y1, Y2
-	VDIVPS Y2, Y4, Y0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	MOVQ 32(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body12:
+	END_PARTIAL_9
+done2:
+	BEGIN_PASS_33
 	VFMADD231PS Y1, Y0, Y2
 	VADDPS Y2, Y2, Y0
-	VBROADCASTSS constants<>+312(SB), Y1
+	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y5
 	VBROADCASTSS constants<>+288(SB), Y0
 	VMAXPS Y5, Y0, Y1
@@ -12881,24 +7190,16 @@ body12:
 	VDIVPS Y1, Y6, Y0
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y0, Y5
-	VBROADCASTSS constants<>+312(SB), Y0
+	VBROADCASTSS constants<>+392(SB), Y0
 	VANDPS Y0, Y2, Y1
 	VORPS Y1, Y5, Y0
 	VSUBPS Y0, Y3, Y1
 	VMOVAPS Y0, Y2
 	VFMADD231PS Y4, Y1, Y2
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 56(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	MOVQ 64(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_20
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 0(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 16(SP), DI
@@ -12909,52 +7210,14 @@ partial13:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y4
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 56(SP), DI
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
 	MOVQ 64(SP), DI
 	VMASKMOVPS Y2, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_9
 	VZEROUPPER
 	RET
 
@@ -12993,25 +7256,7 @@ TEXT ·avx2F32GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y6
-body2:
+	BEGIN_PASS_34
 	VADDPS Y4, Y3, Y7
 	VSUBPS Y2, Y5, Y3
 	VMULPS Y3, Y7, Y4
@@ -13033,24 +7278,10 @@ body2:
 	VSUBPS Y0, Y6, Y7
 	VMULPS Y7, Y0, Y6
 	VMULPS Y6, Y4, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 32(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 72(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_21
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 8(SP), DI
@@ -13065,8 +7296,8 @@ partial3:
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y5
 	MOVQ 16(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y6
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 32(SP), DI
 	VMASKMOVPS Y5, Y15, 0(DI)(CX*1)
 	MOVQ 72(SP), DI
@@ -13077,83 +7308,16 @@ effects4:
 	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_10
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
+	BEGIN_PASS_35
 	VBROADCASTSS (Args_Scalars+8)(AX), Y2
 	VMULPS Y0, Y2, Y3
 	VBROADCASTSS (Args_Scalars+8)(AX), Y2
@@ -13164,69 +7328,26 @@ body2:
 	VADDPS Y1, Y6, Y2
 	VBROADCASTSS (Args_Scalars+0)(AX), Y1
 	VFMADD231PS Y1, Y2, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_36
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
 	VMULPS Y0, Y3, Y4
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
@@ -13241,7 +7362,7 @@ body2:
 	VFMADD231PS Y1, Y2, Y4
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y4, Y2
-	VBROADCASTSS constants<>+576(SB), Y1
+	VBROADCASTSS constants<>+672(SB), Y1
 	VXORPS Y5, Y5, Y5
 	VCMPPS $17, Y1, Y2, Y14
 	VBLENDVPS Y14, Y5, Y4, Y6
@@ -13251,83 +7372,19 @@ body2:
 	VFMADD231PS Y1, Y6, Y2
 	VBROADCASTSS (Args_Scalars+0)(AX), Y1
 	VFMADD231PS Y1, Y2, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMASKMOVPS Y6, Y15, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_10
+	END_PARTIAL_10
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-body2:
+	BEGIN_PASS_37
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
 	VMULPS Y0, Y4, Y5
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
@@ -13342,7 +7399,7 @@ body2:
 	VFMADD231PS Y1, Y2, Y5
 	VBROADCASTSS constants<>+200(SB), Y1
 	VANDPS Y1, Y5, Y2
-	VBROADCASTSS constants<>+576(SB), Y1
+	VBROADCASTSS constants<>+672(SB), Y1
 	VXORPS Y6, Y6, Y6
 	VCMPPS $17, Y1, Y2, Y14
 	VBLENDVPS Y14, Y6, Y5, Y7
@@ -13353,7 +7410,7 @@ body2:
 	VFMADD231PS Y2, Y3, Y1
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y3
-	VBROADCASTSS constants<>+576(SB), Y2
+	VBROADCASTSS constants<>+672(SB), Y2
 	VXORPS Y4, Y4, Y4
 	VCMPPS $17, Y2, Y3, Y14
 	VBLENDVPS Y14, Y4, Y1, Y5
@@ -13366,89 +7423,25 @@ body2:
 	VMULPS Y2, Y0, Y3
 	VBROADCASTSS (Args_Scalars+0)(AX), Y0
 	VFMADD231PS Y0, Y1, Y3
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	MOVQ 24(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
-	JMP body2
-effects4:
+	END_WHOLE_23
+	BEGIN_PARTIAL_11
+effects1:
 	MOVQ 16(SP), DI
 	VMASKMOVPS Y7, Y15, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMASKMOVPS Y5, Y15, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y3, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_36
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
 	VMULPS Y0, Y3, Y4
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
@@ -13464,7 +7457,7 @@ body2:
 	VFMADD231PS Y4, Y2, Y1
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y4
-	VBROADCASTSS constants<>+576(SB), Y2
+	VBROADCASTSS constants<>+672(SB), Y2
 	VXORPS Y5, Y5, Y5
 	VCMPPS $17, Y2, Y4, Y14
 	VBLENDVPS Y14, Y5, Y1, Y6
@@ -13474,83 +7467,19 @@ body2:
 	VDIVPS Y4, Y3, Y1
 	VBROADCASTSS (Args_Scalars+0)(AX), Y2
 	VFMADD231PS Y2, Y1, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMASKMOVPS Y6, Y15, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_10
+	END_PARTIAL_10
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-body2:
+	BEGIN_PASS_37
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
 	VMULPS Y0, Y4, Y5
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
@@ -13566,7 +7495,7 @@ body2:
 	VFMADD231PS Y5, Y2, Y1
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y5
-	VBROADCASTSS constants<>+576(SB), Y2
+	VBROADCASTSS constants<>+672(SB), Y2
 	VXORPS Y6, Y6, Y6
 	VCMPPS $17, Y2, Y5, Y14
 	VBLENDVPS Y14, Y6, Y1, Y7
@@ -13578,62 +7507,23 @@ body2:
 	VFMADD231PS Y2, Y3, Y1
 	VBROADCASTSS constants<>+200(SB), Y2
 	VANDPS Y2, Y1, Y3
-	VBROADCASTSS constants<>+576(SB), Y2
+	VBROADCASTSS constants<>+672(SB), Y2
 	VXORPS Y4, Y4, Y4
 	VCMPPS $17, Y2, Y3, Y14
 	VBLENDVPS Y14, Y4, Y1, Y5
 	VBROADCASTSS (Args_Scalars+0)(AX), Y1
 	VFMADD231PS Y1, Y5, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
-	MOVQ 24(SP), DI
-	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
-	JMP body2
-effects4:
+	END_WHOLE_24
+	BEGIN_PARTIAL_11
+effects1:
 	MOVQ 16(SP), DI
 	VMASKMOVPS Y7, Y15, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMASKMOVPS Y5, Y15, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
@@ -15908,6 +9798,35 @@ block:
 	VZEROUPPER
 	RET
 
+TEXT ·avx2F32Convert(SB), 0, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), CX
+	MOVQ (Args_Rows+0)(AX), DX
+	MOVQ (Args_Cols+0)(AX), DI
+	LEAQ -4(DI), DI
+row:
+	MOVQ $0, SI
+block:
+	VMOVUPS 0(CX)(SI*8), Y0
+	VCVTPD2PSY Y0, X0
+	VMOVUPS X0, 0(BX)(SI*4)
+	LEAQ 4(SI), SI
+	CMPQ SI, DI
+	JLT block
+	VMOVUPS 0(CX)(DI*8), Y0
+	VCVTPD2PSY Y0, X0
+	VMOVUPS X0, 0(BX)(DI*4)
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(BX)(R8*1), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(CX)(R8*1), CX
+	LEAQ -1(DX), DX
+	CMPQ DX, $0
+	JNE row
+	VZEROUPPER
+	RET
+
 TEXT ·avx2F32Peak(SB), 0, $0-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Depth+0)(AX), BX
@@ -15945,865 +9864,198 @@ round:
 
 TEXT ·avx2F64MapIdentity(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAdd(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VADDPD Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSub(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VSUBPD Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapMul(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapDiv(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VDIVPD Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapDivRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VDIVPD Y0, Y2, Y3
 	VMULPD Y3, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapDivRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VDIVPD Y0, Y1, Y3
-	VBROADCASTSD constants<>+624(SB), Y0
+	VBROADCASTSD constants<>+720(SB), Y0
 	VMULPD Y0, Y3, Y1
 	VMULPD Y1, Y2, Y0
 	VXORPD Y1, Y1, Y1
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y1, Y2, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapPowRule1(SB), 0, $232-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 104(SP)
-	LEAQ 104(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 88(SP)
-	MOVQ R8, 96(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 152(SP)
-	LEAQ 152(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 136(SP)
-	MOVQ R8, 144(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 200(SP)
-	LEAQ 200(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 184(SP)
-	MOVQ R8, 192(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y3
-body6:
+	PREPARE_REPEATS_8
+	BEGIN_PASS_4
 	VXORPD Y4, Y4, Y4
-	VBROADCASTSD constants<>+616(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VXORPD Y6, Y6, Y6
 	VCMPPD $0, Y4, Y0, Y14
 	VBLENDVPD Y14, Y5, Y6, Y7
 	VXORPD Y4, Y4, Y4
-	VBROADCASTSD constants<>+616(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VXORPD Y6, Y6, Y6
 	VCMPPD $0, Y4, Y1, Y14
 	VBLENDVPD Y14, Y5, Y6, Y8
 	VMULPD Y8, Y7, Y1
 	VADDPD Y1, Y0, Y4
-	VBROADCASTSD constants<>+632(SB), Y0
+	VBROADCASTSD constants<>+728(SB), Y0
 	VMULPD Y0, Y4, Y1
-	VBROADCASTSD constants<>+640(SB), Y0
+	VBROADCASTSD constants<>+736(SB), Y0
 	VCMPPD $17, Y0, Y4, Y14
 	VBLENDVPD Y14, Y1, Y4, Y5
-	VBROADCASTSD constants<>+648(SB), Y0
+	VBROADCASTSD constants<>+744(SB), Y0
 	VPADDQ Y0, Y5, Y1
 	VPSRLQ $52, Y1, Y0
-	VBROADCASTSD constants<>+656(SB), Y5
+	VBROADCASTSD constants<>+752(SB), Y5
 	VORPD Y5, Y0, Y6
-	VBROADCASTSD constants<>+640(SB), Y0
-	VBROADCASTSD constants<>+664(SB), Y5
-	VBROADCASTSD constants<>+672(SB), Y7
+	VBROADCASTSD constants<>+736(SB), Y0
+	VBROADCASTSD constants<>+760(SB), Y5
+	VBROADCASTSD constants<>+768(SB), Y7
 	VCMPPD $17, Y0, Y4, Y14
 	VBLENDVPD Y14, Y5, Y7, Y8
 	VSUBPD Y8, Y6, Y0
-	VBROADCASTSD constants<>+680(SB), Y5
+	VBROADCASTSD constants<>+776(SB), Y5
 	VANDPD Y5, Y1, Y6
-	VBROADCASTSD constants<>+688(SB), Y1
+	VBROADCASTSD constants<>+784(SB), Y1
 	VPADDQ Y1, Y6, Y5
-	VBROADCASTSD constants<>+616(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VSUBPD Y1, Y5, Y6
-	VBROADCASTSD constants<>+696(SB), Y1
+	VBROADCASTSD constants<>+792(SB), Y1
 	VADDPD Y1, Y6, Y5
 	VDIVPD Y5, Y6, Y1
 	VMULPD Y1, Y1, Y5
-	VBROADCASTSD constants<>+704(SB), Y7
-	VBROADCASTSD constants<>+712(SB), Y8
+	VBROADCASTSD constants<>+800(SB), Y7
+	VBROADCASTSD constants<>+808(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+720(SB), Y7
+	VBROADCASTSD constants<>+816(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+728(SB), Y8
+	VBROADCASTSD constants<>+824(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+736(SB), Y7
+	VBROADCASTSD constants<>+832(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+744(SB), Y8
+	VBROADCASTSD constants<>+840(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+752(SB), Y7
+	VBROADCASTSD constants<>+848(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+760(SB), Y8
+	VBROADCASTSD constants<>+856(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+768(SB), Y7
+	VBROADCASTSD constants<>+864(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+776(SB), Y8
+	VBROADCASTSD constants<>+872(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
 	VMULPD Y8, Y5, Y7
 	VSUBPD Y6, Y7, Y5
-	VBROADCASTSD constants<>+784(SB), Y7
+	VBROADCASTSD constants<>+880(SB), Y7
 	VMULPD Y7, Y0, Y8
 	VFMADD231PD Y5, Y1, Y8
 	VADDPD Y6, Y8, Y1
-	VBROADCASTSD constants<>+792(SB), Y5
+	VBROADCASTSD constants<>+888(SB), Y5
 	VFMADD231PD Y5, Y0, Y1
-	VBROADCASTSD constants<>+800(SB), Y0
+	VBROADCASTSD constants<>+896(SB), Y0
 	VCMPPD $17, Y0, Y4, Y14
 	VBLENDVPD Y14, Y1, Y4, Y5
 	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+808(SB), Y1
-	VBROADCASTSD constants<>+816(SB), Y6
+	VBROADCASTSD constants<>+904(SB), Y1
+	VBROADCASTSD constants<>+912(SB), Y6
 	VCMPPD $0, Y0, Y4, Y14
 	VBLENDVPD Y14, Y1, Y6, Y7
 	VXORPD Y0, Y0, Y0
@@ -16819,252 +10071,52 @@ body6:
 	VXORPD Y2, Y2, Y2
 	VCMPPD $0, Y1, Y3, Y14
 	VBLENDVPD Y14, Y2, Y0, Y4
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_15
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapMaximum(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMAXPD Y1, Y0, Y2
 	VCMPPD $0, Y0, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_13
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapMaximumRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
+	VBROADCASTSD constants<>+920(SB), Y3
 	VMULPD Y3, Y5, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VSUBPD Y4, Y3, Y5
 	VMULPD Y5, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VXORPD Y4, Y4, Y4
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y4, Y5
 	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VXORPD Y2, Y2, Y2
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y1, Y2, Y4
@@ -17072,144 +10124,35 @@ body5:
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y0, Y4, Y14
 	VBLENDVPD Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_14
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapMaximumRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
+	VBROADCASTSD constants<>+920(SB), Y3
 	VMULPD Y3, Y5, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VSUBPD Y4, Y3, Y5
 	VMULPD Y5, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VXORPD Y4, Y4, Y4
 	VCMPPD $17, Y0, Y1, Y14
 	VBLENDVPD Y14, Y2, Y4, Y5
 	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VXORPD Y2, Y2, Y2
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y1, Y2, Y4
@@ -17217,520 +10160,38 @@ body5:
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y0, Y4, Y14
 	VBLENDVPD Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_14
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapMinimum(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMINPD Y1, Y0, Y2
 	VCMPPD $0, Y0, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapMinimumRule0(SB), 0, $176-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
-	VXORPD Y4, Y4, Y4
-	VCMPPD $0, Y1, Y0, Y14
-	VBLENDVPD Y14, Y3, Y4, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
-	VMULPD Y3, Y5, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
-	VSUBPD Y4, Y3, Y5
-	VMULPD Y5, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
-	VXORPD Y4, Y4, Y4
-	VCMPPD $17, Y0, Y1, Y14
-	VBLENDVPD Y14, Y2, Y4, Y5
-	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y1
-	VXORPD Y2, Y2, Y2
-	VCMPPD $0, Y0, Y5, Y14
-	VBLENDVPD Y14, Y1, Y2, Y4
-	VXORPD Y0, Y0, Y0
-	VXORPD Y1, Y1, Y1
-	VCMPPD $0, Y0, Y4, Y14
-	VBLENDVPD Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapMinimumRule1(SB), 0, $176-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
-	VXORPD Y4, Y4, Y4
-	VCMPPD $0, Y1, Y0, Y14
-	VBLENDVPD Y14, Y3, Y4, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
-	VMULPD Y3, Y5, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
-	VSUBPD Y4, Y3, Y5
-	VMULPD Y5, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
-	VXORPD Y4, Y4, Y4
-	VCMPPD $17, Y1, Y0, Y14
-	VBLENDVPD Y14, Y2, Y4, Y5
-	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y1
-	VXORPD Y2, Y2, Y2
-	VCMPPD $0, Y0, Y5, Y14
-	VBLENDVPD Y14, Y1, Y2, Y4
-	VXORPD Y0, Y0, Y0
-	VXORPD Y1, Y1, Y1
-	VCMPPD $0, Y0, Y4, Y14
-	VBLENDVPD Y14, Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_13
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapHypotRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VDIVPD Y1, Y3, Y4
 	VMULPD Y4, Y0, Y1
 	VXORPD Y3, Y3, Y3
@@ -17742,365 +10203,21 @@ body5:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y1, Y2, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapHypotRule1(SB), 0, $176-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
-	VDIVPD Y1, Y3, Y4
-	VMULPD Y4, Y0, Y1
-	VXORPD Y3, Y3, Y3
-	VXORPD Y4, Y4, Y4
-	VCMPPD $0, Y3, Y0, Y14
-	VBLENDVPD Y14, Y4, Y1, Y5
-	VMULPD Y5, Y2, Y0
-	VXORPD Y1, Y1, Y1
-	VXORPD Y3, Y3, Y3
-	VCMPPD $0, Y1, Y2, Y14
-	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapAtLeast(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VMAXPD Y1, Y0, Y2
-	VCMPPD $0, Y0, Y0, Y14
-	VBLENDVPD Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAtLeastRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $18, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
@@ -18108,130 +10225,21 @@ body5:
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAtLeastRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
@@ -18239,230 +10247,21 @@ body5:
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapAtMost(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VMINPD Y1, Y0, Y2
-	VCMPPD $0, Y0, Y0, Y14
-	VBLENDVPD Y14, Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAtMostRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $18, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
@@ -18470,130 +10269,21 @@ body5:
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAtMostRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+616(SB), Y3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $17, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
@@ -18601,617 +10291,111 @@ body5:
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y1, Y2, Y3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLess(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLessEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $18, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapNotEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapChain(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Y1, Y0, Y2
 	VXORPD Y1, Y1, Y1
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapChainBoth(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Y1, Y0, Y2
 	VXORPD Y3, Y3, Y3
 	VXORPD Y4, Y4, Y4
@@ -19221,332 +10405,57 @@ body4:
 	VXORPD Y2, Y2, Y2
 	VCMPPD $0, Y0, Y1, Y14
 	VBLENDVPD Y14, Y2, Y5, Y3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_13
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapKeep(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapWhere(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y3, Y0, Y14
 	VBLENDVPD Y14, Y2, Y1, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapWhereRule2(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $0, Y2, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
@@ -19554,255 +10463,58 @@ body4:
 	VXORPD Y2, Y2, Y2
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y2, Y1, Y3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_13
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapNeg(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+624(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+720(SB), Y1
 	VMULPD Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAbs(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+832(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAbsRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+624(SB), Y3
+	VBROADCASTSD constants<>+720(SB), Y3
 	VCMPPD $17, Y2, Y0, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VCMPPD $17, Y0, Y2, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
 	VMULPD Y5, Y1, Y0
@@ -19814,900 +10526,309 @@ body4:
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y1, Y4, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSign(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+624(SB), Y2
+	VBROADCASTSD constants<>+720(SB), Y2
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y3
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VCMPPD $17, Y0, Y1, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapFloor(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VROUNDPD $8, Y0, Y1
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y2, Y1, Y3
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y1, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSquare(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VMULPD Y0, Y0, Y1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_12
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSquareRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VADDPD Y0, Y0, Y2
 	VMULPD Y2, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSqrt(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VSQRTPD Y0, Y1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_12
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSqrtRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+824(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VDIVPD Y0, Y2, Y3
 	VMULPD Y3, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapExp(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+840(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+936(SB), Y1
 	VMINPD Y0, Y1, Y2
-	VBROADCASTSD constants<>+848(SB), Y0
+	VBROADCASTSD constants<>+944(SB), Y0
 	VMAXPD Y2, Y0, Y1
-	VBROADCASTSD constants<>+856(SB), Y0
+	VBROADCASTSD constants<>+952(SB), Y0
 	VMULPD Y0, Y1, Y2
 	VROUNDPD $8, Y2, Y0
-	VBROADCASTSD constants<>+864(SB), Y2
+	VBROADCASTSD constants<>+960(SB), Y2
 	VFMADD231PD Y2, Y0, Y1
-	VBROADCASTSD constants<>+872(SB), Y2
+	VBROADCASTSD constants<>+968(SB), Y2
 	VFMADD231PD Y2, Y0, Y1
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y3
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y3
 	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+896(SB), Y2
+	VBROADCASTSD constants<>+992(SB), Y2
 	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+904(SB), Y3
+	VBROADCASTSD constants<>+1000(SB), Y3
 	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+912(SB), Y2
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1016(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1032(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1048(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1056(SB), Y2
 	VFMADD231PD Y1, Y3, Y2
 	VBROADCASTSD constants<>+920(SB), Y3
 	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+928(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+936(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+952(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+824(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+824(SB), Y1
+	VBROADCASTSD constants<>+920(SB), Y1
 	VMULPD Y1, Y0, Y2
 	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+672(SB), Y2
+	VBROADCASTSD constants<>+768(SB), Y2
 	VADDPD Y2, Y1, Y4
 	VPSLLQ $52, Y4, Y2
 	VMULPD Y2, Y3, Y4
 	VSUBPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+672(SB), Y0
+	VBROADCASTSD constants<>+768(SB), Y0
 	VADDPD Y0, Y2, Y1
 	VPSLLQ $52, Y1, Y0
 	VMULPD Y0, Y4, Y1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_12
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapExpm1(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+840(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+936(SB), Y1
 	VMINPD Y0, Y1, Y2
-	VBROADCASTSD constants<>+968(SB), Y1
+	VBROADCASTSD constants<>+1064(SB), Y1
 	VMAXPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y3, Y2
 	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+864(SB), Y2
+	VBROADCASTSD constants<>+960(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
+	VBROADCASTSD constants<>+968(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+976(SB), Y2
-	VBROADCASTSD constants<>+880(SB), Y4
+	VBROADCASTSD constants<>+1072(SB), Y2
+	VBROADCASTSD constants<>+976(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+888(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+904(SB), Y2
+	VBROADCASTSD constants<>+1000(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1016(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1032(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1048(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
 	VBROADCASTSD constants<>+920(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+928(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+936(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+952(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
 	VMULPD Y3, Y3, Y4
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y2, Y1, Y4
-	VBROADCASTSD constants<>+672(SB), Y1
+	VBROADCASTSD constants<>+768(SB), Y1
 	VADDPD Y1, Y4, Y2
 	VPSLLQ $52, Y2, Y1
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VSUBPD Y2, Y1, Y4
 	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+832(SB), Y1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y0, Y2
 	VADDPD Y4, Y4, Y1
-	VBROADCASTSD constants<>+984(SB), Y3
+	VBROADCASTSD constants<>+1080(SB), Y3
 	VCMPPD $17, Y3, Y2, Y14
 	VBLENDVPD Y14, Y0, Y1, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapExpm1Rule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+840(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+936(SB), Y2
 	VMINPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+848(SB), Y0
+	VBROADCASTSD constants<>+944(SB), Y0
 	VMAXPD Y3, Y0, Y2
-	VBROADCASTSD constants<>+856(SB), Y0
+	VBROADCASTSD constants<>+952(SB), Y0
 	VMULPD Y0, Y2, Y3
 	VROUNDPD $8, Y3, Y0
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y0, Y2
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y0, Y2
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+896(SB), Y3
+	VBROADCASTSD constants<>+992(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+1000(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+912(SB), Y3
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+928(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+936(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VMULPD Y2, Y0, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y2, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y4, Y5
 	VSUBPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
+	VBROADCASTSD constants<>+768(SB), Y0
 	VADDPD Y0, Y3, Y2
 	VPSLLQ $52, Y2, Y0
 	VMULPD Y0, Y5, Y2
@@ -20716,389 +10837,163 @@ body4:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLog(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+632(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+728(SB), Y1
 	VMULPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+640(SB), Y1
+	VBROADCASTSD constants<>+736(SB), Y1
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y3
-	VBROADCASTSD constants<>+648(SB), Y1
+	VBROADCASTSD constants<>+744(SB), Y1
 	VPADDQ Y1, Y3, Y2
 	VPSRLQ $52, Y2, Y1
-	VBROADCASTSD constants<>+656(SB), Y3
+	VBROADCASTSD constants<>+752(SB), Y3
 	VORPD Y3, Y1, Y4
-	VBROADCASTSD constants<>+640(SB), Y1
-	VBROADCASTSD constants<>+664(SB), Y3
-	VBROADCASTSD constants<>+672(SB), Y5
+	VBROADCASTSD constants<>+736(SB), Y1
+	VBROADCASTSD constants<>+760(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y5
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y5, Y6
 	VSUBPD Y6, Y4, Y1
-	VBROADCASTSD constants<>+680(SB), Y3
+	VBROADCASTSD constants<>+776(SB), Y3
 	VANDPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+688(SB), Y2
+	VBROADCASTSD constants<>+784(SB), Y2
 	VPADDQ Y2, Y4, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y2, Y3, Y4
-	VBROADCASTSD constants<>+696(SB), Y2
+	VBROADCASTSD constants<>+792(SB), Y2
 	VADDPD Y2, Y4, Y3
 	VDIVPD Y3, Y4, Y2
 	VMULPD Y2, Y2, Y3
-	VBROADCASTSD constants<>+704(SB), Y5
-	VBROADCASTSD constants<>+712(SB), Y6
+	VBROADCASTSD constants<>+800(SB), Y5
+	VBROADCASTSD constants<>+808(SB), Y6
 	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+720(SB), Y5
+	VBROADCASTSD constants<>+816(SB), Y5
 	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+728(SB), Y6
+	VBROADCASTSD constants<>+824(SB), Y6
 	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+736(SB), Y5
+	VBROADCASTSD constants<>+832(SB), Y5
 	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+744(SB), Y6
+	VBROADCASTSD constants<>+840(SB), Y6
 	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+752(SB), Y5
+	VBROADCASTSD constants<>+848(SB), Y5
 	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+760(SB), Y6
+	VBROADCASTSD constants<>+856(SB), Y6
 	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+768(SB), Y5
+	VBROADCASTSD constants<>+864(SB), Y5
 	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+776(SB), Y6
+	VBROADCASTSD constants<>+872(SB), Y6
 	VFMADD231PD Y3, Y5, Y6
 	VMULPD Y6, Y3, Y5
 	VSUBPD Y4, Y5, Y3
-	VBROADCASTSD constants<>+784(SB), Y5
+	VBROADCASTSD constants<>+880(SB), Y5
 	VMULPD Y5, Y1, Y6
 	VFMADD231PD Y3, Y2, Y6
 	VADDPD Y4, Y6, Y2
-	VBROADCASTSD constants<>+792(SB), Y3
+	VBROADCASTSD constants<>+888(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+800(SB), Y1
+	VBROADCASTSD constants<>+896(SB), Y1
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y3
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+808(SB), Y2
-	VBROADCASTSD constants<>+816(SB), Y4
+	VBROADCASTSD constants<>+904(SB), Y2
+	VBROADCASTSD constants<>+912(SB), Y4
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y4, Y5
 	VXORPD Y1, Y1, Y1
 	VCMPPD $18, Y1, Y0, Y14
 	VBLENDVPD Y14, Y5, Y3, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapLogRule0(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
-	VDIVPD Y0, Y2, Y3
-	VMULPD Y3, Y1, Y0
-	VXORPD Y2, Y2, Y2
-	VXORPD Y3, Y3, Y3
-	VCMPPD $0, Y2, Y1, Y14
-	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLog1p(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+616(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VADDPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+616(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VSUBPD Y1, Y2, Y3
 	VSUBPD Y3, Y0, Y1
 	VDIVPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+632(SB), Y1
+	VBROADCASTSD constants<>+728(SB), Y1
 	VMULPD Y1, Y2, Y4
-	VBROADCASTSD constants<>+640(SB), Y1
+	VBROADCASTSD constants<>+736(SB), Y1
 	VCMPPD $17, Y1, Y2, Y14
 	VBLENDVPD Y14, Y4, Y2, Y5
-	VBROADCASTSD constants<>+648(SB), Y1
+	VBROADCASTSD constants<>+744(SB), Y1
 	VPADDQ Y1, Y5, Y4
 	VPSRLQ $52, Y4, Y1
-	VBROADCASTSD constants<>+656(SB), Y5
+	VBROADCASTSD constants<>+752(SB), Y5
 	VORPD Y5, Y1, Y6
-	VBROADCASTSD constants<>+640(SB), Y1
-	VBROADCASTSD constants<>+664(SB), Y5
-	VBROADCASTSD constants<>+672(SB), Y7
+	VBROADCASTSD constants<>+736(SB), Y1
+	VBROADCASTSD constants<>+760(SB), Y5
+	VBROADCASTSD constants<>+768(SB), Y7
 	VCMPPD $17, Y1, Y2, Y14
 	VBLENDVPD Y14, Y5, Y7, Y8
 	VSUBPD Y8, Y6, Y1
-	VBROADCASTSD constants<>+680(SB), Y5
+	VBROADCASTSD constants<>+776(SB), Y5
 	VANDPD Y5, Y4, Y6
-	VBROADCASTSD constants<>+688(SB), Y4
+	VBROADCASTSD constants<>+784(SB), Y4
 	VPADDQ Y4, Y6, Y5
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VSUBPD Y4, Y5, Y6
-	VBROADCASTSD constants<>+696(SB), Y4
+	VBROADCASTSD constants<>+792(SB), Y4
 	VADDPD Y4, Y6, Y5
 	VDIVPD Y5, Y6, Y4
 	VMULPD Y4, Y4, Y5
-	VBROADCASTSD constants<>+704(SB), Y7
-	VBROADCASTSD constants<>+712(SB), Y8
+	VBROADCASTSD constants<>+800(SB), Y7
+	VBROADCASTSD constants<>+808(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+720(SB), Y7
+	VBROADCASTSD constants<>+816(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+728(SB), Y8
+	VBROADCASTSD constants<>+824(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+736(SB), Y7
+	VBROADCASTSD constants<>+832(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+744(SB), Y8
+	VBROADCASTSD constants<>+840(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+752(SB), Y7
+	VBROADCASTSD constants<>+848(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+760(SB), Y8
+	VBROADCASTSD constants<>+856(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
-	VBROADCASTSD constants<>+768(SB), Y7
+	VBROADCASTSD constants<>+864(SB), Y7
 	VFMADD231PD Y5, Y8, Y7
-	VBROADCASTSD constants<>+776(SB), Y8
+	VBROADCASTSD constants<>+872(SB), Y8
 	VFMADD231PD Y5, Y7, Y8
 	VMULPD Y8, Y5, Y7
 	VSUBPD Y6, Y7, Y5
-	VBROADCASTSD constants<>+784(SB), Y7
+	VBROADCASTSD constants<>+880(SB), Y7
 	VMULPD Y7, Y1, Y8
 	VFMADD231PD Y5, Y4, Y8
 	VADDPD Y6, Y8, Y4
-	VBROADCASTSD constants<>+792(SB), Y5
+	VBROADCASTSD constants<>+888(SB), Y5
 	VFMADD231PD Y5, Y1, Y4
-	VBROADCASTSD constants<>+800(SB), Y1
+	VBROADCASTSD constants<>+896(SB), Y1
 	VCMPPD $17, Y1, Y2, Y14
 	VBLENDVPD Y14, Y4, Y2, Y5
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+808(SB), Y4
-	VBROADCASTSD constants<>+816(SB), Y6
+	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+912(SB), Y6
 	VCMPPD $0, Y1, Y2, Y14
 	VBLENDVPD Y14, Y4, Y6, Y7
 	VXORPD Y1, Y1, Y1
@@ -21108,1126 +11003,1465 @@ body3:
 	VCMPPD $0, Y3, Y3, Y14
 	VBLENDVPD Y14, Y3, Y1, Y5
 	VADDPD Y5, Y4, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VCMPPD $0, Y3, Y2, Y14
 	VBLENDVPD Y14, Y0, Y1, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLog1pRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VADDPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VDIVPD Y3, Y0, Y2
 	VMULPD Y2, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapSin(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_6
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+928(SB), Y1
+	VANDPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+1088(SB), Y1
+	VBROADCASTSD constants<>+752(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+752(SB), Y1
+	VSUBPD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1096(SB), Y1
+	VMOVAPS Y2, Y5
+	VFMADD231PD Y1, Y4, Y5
+	VBROADCASTSD constants<>+1104(SB), Y1
+	VFMADD231PD Y1, Y4, Y5
+	VBROADCASTSD constants<>+1112(SB), Y1
+	VFMADD231PD Y1, Y4, Y5
+	VMULPD Y5, Y5, Y1
+	VMULPD Y1, Y5, Y4
+	VBROADCASTSD constants<>+1120(SB), Y6
+	VBROADCASTSD constants<>+1128(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+976(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1136(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1008(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1144(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1040(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1152(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VFMADD231PD Y7, Y4, Y5
+	VBROADCASTSD constants<>+1160(SB), Y4
+	VBROADCASTSD constants<>+1168(SB), Y6
+	VFMADD231PD Y1, Y4, Y6
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y1, Y6, Y4
+	VBROADCASTSD constants<>+1176(SB), Y6
+	VFMADD231PD Y1, Y4, Y6
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y1, Y6, Y4
+	VBROADCASTSD constants<>+1184(SB), Y6
+	VFMADD231PD Y1, Y4, Y6
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y1, Y6, Y4
+	VBROADCASTSD constants<>+1192(SB), Y6
+	VFMADD231PD Y1, Y4, Y6
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y1, Y6, Y4
+	VPSLLQ $63, Y3, Y1
+	VBROADCASTSD constants<>+712(SB), Y6
+	VORPD Y6, Y1, Y7
+	VPSLLQ $62, Y3, Y1
+	VBROADCASTSD constants<>+1200(SB), Y3
+	VANDPD Y3, Y1, Y6
+	VBROADCASTSD constants<>+712(SB), Y1
+	VCMPPD $0, Y1, Y7, Y14
+	VBLENDVPD Y14, Y5, Y4, Y3
+	VXORPD Y6, Y3, Y1
+	VBROADCASTSD constants<>+1208(SB), Y3
+	VBROADCASTSD constants<>+912(SB), Y4
+	VCMPPD $17, Y3, Y2, Y14
+	VBLENDVPD Y14, Y1, Y4, Y5
+	VBROADCASTSD constants<>+1200(SB), Y1
+	VANDPD Y1, Y0, Y2
+	VXORPD Y2, Y5, Y0
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapSinRule0(SB), 0, $120-8
+	MOVQ a+0(FP), AX
+	BEGIN_7
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+928(SB), Y2
+	VANDPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+1088(SB), Y0
+	VBROADCASTSD constants<>+1216(SB), Y2
+	VFMADD231PD Y0, Y3, Y2
+	VBROADCASTSD constants<>+1216(SB), Y0
+	VSUBPD Y0, Y2, Y4
+	VBROADCASTSD constants<>+1096(SB), Y0
+	VMOVAPS Y3, Y5
+	VFMADD231PD Y0, Y4, Y5
+	VBROADCASTSD constants<>+1104(SB), Y0
+	VFMADD231PD Y0, Y4, Y5
+	VBROADCASTSD constants<>+1112(SB), Y0
+	VFMADD231PD Y0, Y4, Y5
+	VMULPD Y5, Y5, Y0
+	VMULPD Y0, Y5, Y4
+	VBROADCASTSD constants<>+1120(SB), Y6
+	VBROADCASTSD constants<>+1128(SB), Y7
+	VFMADD231PD Y0, Y6, Y7
+	VBROADCASTSD constants<>+976(SB), Y6
+	VFMADD231PD Y0, Y7, Y6
+	VBROADCASTSD constants<>+1136(SB), Y7
+	VFMADD231PD Y0, Y6, Y7
+	VBROADCASTSD constants<>+1008(SB), Y6
+	VFMADD231PD Y0, Y7, Y6
+	VBROADCASTSD constants<>+1144(SB), Y7
+	VFMADD231PD Y0, Y6, Y7
+	VBROADCASTSD constants<>+1040(SB), Y6
+	VFMADD231PD Y0, Y7, Y6
+	VBROADCASTSD constants<>+1152(SB), Y7
+	VFMADD231PD Y0, Y6, Y7
+	VFMADD231PD Y7, Y4, Y5
+	VBROADCASTSD constants<>+1160(SB), Y4
+	VBROADCASTSD constants<>+1168(SB), Y6
+	VFMADD231PD Y0, Y4, Y6
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y0, Y6, Y4
+	VBROADCASTSD constants<>+1176(SB), Y6
+	VFMADD231PD Y0, Y4, Y6
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y0, Y6, Y4
+	VBROADCASTSD constants<>+1184(SB), Y6
+	VFMADD231PD Y0, Y4, Y6
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y0, Y6, Y4
+	VBROADCASTSD constants<>+1192(SB), Y6
+	VFMADD231PD Y0, Y4, Y6
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y0, Y6, Y4
+	VPSLLQ $63, Y2, Y0
+	VBROADCASTSD constants<>+712(SB), Y6
+	VORPD Y6, Y0, Y7
+	VPSLLQ $62, Y2, Y0
+	VBROADCASTSD constants<>+1200(SB), Y2
+	VANDPD Y2, Y0, Y6
+	VBROADCASTSD constants<>+712(SB), Y0
+	VCMPPD $0, Y0, Y7, Y14
+	VBLENDVPD Y14, Y5, Y4, Y2
+	VXORPD Y6, Y2, Y0
+	VBROADCASTSD constants<>+1208(SB), Y2
+	VBROADCASTSD constants<>+912(SB), Y4
+	VCMPPD $17, Y2, Y3, Y14
+	VBLENDVPD Y14, Y0, Y4, Y5
+	VMULPD Y5, Y1, Y0
+	VXORPD Y2, Y2, Y2
+	VXORPD Y3, Y3, Y3
+	VCMPPD $0, Y2, Y1, Y14
+	VBLENDVPD Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapCos(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_6
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+928(SB), Y1
+	VANDPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+1088(SB), Y0
+	VBROADCASTSD constants<>+1216(SB), Y1
+	VFMADD231PD Y0, Y2, Y1
+	VBROADCASTSD constants<>+1216(SB), Y0
+	VSUBPD Y0, Y1, Y3
+	VBROADCASTSD constants<>+1096(SB), Y0
+	VMOVAPS Y2, Y4
+	VFMADD231PD Y0, Y3, Y4
+	VBROADCASTSD constants<>+1104(SB), Y0
+	VFMADD231PD Y0, Y3, Y4
+	VBROADCASTSD constants<>+1112(SB), Y0
+	VFMADD231PD Y0, Y3, Y4
+	VMULPD Y4, Y4, Y0
+	VMULPD Y0, Y4, Y3
+	VBROADCASTSD constants<>+1120(SB), Y5
+	VBROADCASTSD constants<>+1128(SB), Y6
+	VFMADD231PD Y0, Y5, Y6
+	VBROADCASTSD constants<>+976(SB), Y5
+	VFMADD231PD Y0, Y6, Y5
+	VBROADCASTSD constants<>+1136(SB), Y6
+	VFMADD231PD Y0, Y5, Y6
+	VBROADCASTSD constants<>+1008(SB), Y5
+	VFMADD231PD Y0, Y6, Y5
+	VBROADCASTSD constants<>+1144(SB), Y6
+	VFMADD231PD Y0, Y5, Y6
+	VBROADCASTSD constants<>+1040(SB), Y5
+	VFMADD231PD Y0, Y6, Y5
+	VBROADCASTSD constants<>+1152(SB), Y6
+	VFMADD231PD Y0, Y5, Y6
+	VFMADD231PD Y6, Y3, Y4
+	VBROADCASTSD constants<>+1160(SB), Y3
+	VBROADCASTSD constants<>+1168(SB), Y5
+	VFMADD231PD Y0, Y3, Y5
+	VBROADCASTSD constants<>+984(SB), Y3
+	VFMADD231PD Y0, Y5, Y3
+	VBROADCASTSD constants<>+1176(SB), Y5
+	VFMADD231PD Y0, Y3, Y5
+	VBROADCASTSD constants<>+1016(SB), Y3
+	VFMADD231PD Y0, Y5, Y3
+	VBROADCASTSD constants<>+1184(SB), Y5
+	VFMADD231PD Y0, Y3, Y5
+	VBROADCASTSD constants<>+1048(SB), Y3
+	VFMADD231PD Y0, Y5, Y3
+	VBROADCASTSD constants<>+1192(SB), Y5
+	VFMADD231PD Y0, Y3, Y5
+	VBROADCASTSD constants<>+712(SB), Y3
+	VFMADD231PD Y0, Y5, Y3
+	VPSLLQ $63, Y1, Y0
+	VBROADCASTSD constants<>+712(SB), Y5
+	VORPD Y5, Y0, Y6
+	VPSLLQ $62, Y1, Y0
+	VBROADCASTSD constants<>+1200(SB), Y1
+	VANDPD Y1, Y0, Y5
+	VBROADCASTSD constants<>+712(SB), Y0
+	VCMPPD $0, Y0, Y6, Y14
+	VBLENDVPD Y14, Y4, Y3, Y1
+	VXORPD Y5, Y1, Y0
+	VBROADCASTSD constants<>+1208(SB), Y1
+	VBROADCASTSD constants<>+912(SB), Y3
+	VCMPPD $17, Y1, Y2, Y14
+	VBLENDVPD Y14, Y0, Y3, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapCosRule0(SB), 0, $120-8
+	MOVQ a+0(FP), AX
+	BEGIN_7
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+928(SB), Y2
+	VANDPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+1088(SB), Y2
+	VBROADCASTSD constants<>+752(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+752(SB), Y2
+	VSUBPD Y2, Y4, Y5
+	VBROADCASTSD constants<>+1096(SB), Y2
+	VMOVAPS Y3, Y6
+	VFMADD231PD Y2, Y5, Y6
+	VBROADCASTSD constants<>+1104(SB), Y2
+	VFMADD231PD Y2, Y5, Y6
+	VBROADCASTSD constants<>+1112(SB), Y2
+	VFMADD231PD Y2, Y5, Y6
+	VMULPD Y6, Y6, Y2
+	VMULPD Y2, Y6, Y5
+	VBROADCASTSD constants<>+1120(SB), Y7
+	VBROADCASTSD constants<>+1128(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+976(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1136(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1008(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1144(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1040(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1152(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VFMADD231PD Y8, Y5, Y6
+	VBROADCASTSD constants<>+1160(SB), Y5
+	VBROADCASTSD constants<>+1168(SB), Y7
+	VFMADD231PD Y2, Y5, Y7
+	VBROADCASTSD constants<>+984(SB), Y5
+	VFMADD231PD Y2, Y7, Y5
+	VBROADCASTSD constants<>+1176(SB), Y7
+	VFMADD231PD Y2, Y5, Y7
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y2, Y7, Y5
+	VBROADCASTSD constants<>+1184(SB), Y7
+	VFMADD231PD Y2, Y5, Y7
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y2, Y7, Y5
+	VBROADCASTSD constants<>+1192(SB), Y7
+	VFMADD231PD Y2, Y5, Y7
+	VBROADCASTSD constants<>+712(SB), Y5
+	VFMADD231PD Y2, Y7, Y5
+	VPSLLQ $63, Y4, Y2
+	VBROADCASTSD constants<>+712(SB), Y7
+	VORPD Y7, Y2, Y8
+	VPSLLQ $62, Y4, Y2
+	VBROADCASTSD constants<>+1200(SB), Y4
+	VANDPD Y4, Y2, Y7
+	VBROADCASTSD constants<>+712(SB), Y2
+	VCMPPD $0, Y2, Y8, Y14
+	VBLENDVPD Y14, Y6, Y5, Y4
+	VXORPD Y7, Y4, Y2
+	VBROADCASTSD constants<>+1208(SB), Y4
+	VBROADCASTSD constants<>+912(SB), Y5
+	VCMPPD $17, Y4, Y3, Y14
+	VBLENDVPD Y14, Y2, Y5, Y6
+	VBROADCASTSD constants<>+1200(SB), Y2
+	VANDPD Y2, Y0, Y3
+	VXORPD Y3, Y6, Y0
+	VBROADCASTSD constants<>+720(SB), Y2
+	VMULPD Y2, Y0, Y3
+	VMULPD Y3, Y1, Y0
+	VXORPD Y2, Y2, Y2
+	VXORPD Y3, Y3, Y3
+	VCMPPD $0, Y2, Y1, Y14
+	VBLENDVPD Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapTanRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Y0, Y0, Y2
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VADDPD Y0, Y2, Y3
 	VMULPD Y3, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAsinRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VADDPD Y2, Y0, Y4
 	VMULPD Y4, Y3, Y0
 	VSQRTPD Y0, Y2
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VDIVPD Y2, Y0, Y3
 	VMULPD Y3, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAcosRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VADDPD Y2, Y0, Y4
 	VMULPD Y4, Y3, Y0
 	VSQRTPD Y0, Y2
-	VBROADCASTSD constants<>+624(SB), Y0
+	VBROADCASTSD constants<>+720(SB), Y0
 	VDIVPD Y2, Y0, Y3
 	VMULPD Y3, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAtanRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Y0, Y0, Y2
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VADDPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VDIVPD Y3, Y0, Y2
 	VMULPD Y2, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapTanh(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VADDPD Y0, Y0, Y1
-	VBROADCASTSD constants<>+992(SB), Y2
+	VBROADCASTSD constants<>+1200(SB), Y2
 	VORPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+968(SB), Y1
+	VBROADCASTSD constants<>+1064(SB), Y1
 	VMAXPD Y3, Y1, Y2
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y2, Y3
 	VROUNDPD $8, Y3, Y1
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+976(SB), Y3
-	VBROADCASTSD constants<>+880(SB), Y4
+	VBROADCASTSD constants<>+1072(SB), Y3
+	VBROADCASTSD constants<>+976(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+888(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+904(SB), Y3
+	VBROADCASTSD constants<>+1000(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1016(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1032(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1048(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
 	VBROADCASTSD constants<>+920(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+928(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+936(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+952(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+824(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
 	VMULPD Y2, Y2, Y4
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y1, Y4
 	VPSLLQ $52, Y4, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VSUBPD Y3, Y1, Y4
 	VFMADD231PD Y1, Y2, Y4
-	VBROADCASTSD constants<>+696(SB), Y1
+	VBROADCASTSD constants<>+792(SB), Y1
 	VADDPD Y1, Y4, Y2
 	VDIVPD Y2, Y4, Y1
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+992(SB), Y1
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VANDPD Y1, Y0, Y2
 	VORPD Y2, Y3, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapTanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VADDPD Y0, Y0, Y2
-	VBROADCASTSD constants<>+992(SB), Y0
+	VBROADCASTSD constants<>+1200(SB), Y0
 	VORPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+848(SB), Y0
+	VBROADCASTSD constants<>+944(SB), Y0
 	VMAXPD Y3, Y0, Y2
-	VBROADCASTSD constants<>+856(SB), Y0
+	VBROADCASTSD constants<>+952(SB), Y0
 	VMULPD Y0, Y2, Y3
 	VROUNDPD $8, Y3, Y0
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y0, Y2
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y0, Y2
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+896(SB), Y3
+	VBROADCASTSD constants<>+992(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+1000(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+912(SB), Y3
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+928(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+936(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VMULPD Y2, Y0, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y2, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y4, Y5
 	VSUBPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
+	VBROADCASTSD constants<>+768(SB), Y0
 	VADDPD Y0, Y3, Y2
 	VPSLLQ $52, Y2, Y0
 	VMULPD Y0, Y5, Y2
-	VBROADCASTSD constants<>+696(SB), Y0
+	VBROADCASTSD constants<>+792(SB), Y0
 	VADDPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VFMADD231PD Y3, Y2, Y0
 	VDIVPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+1000(SB), Y0
+	VBROADCASTSD constants<>+1224(SB), Y0
 	VMULPD Y0, Y3, Y2
 	VMULPD Y2, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAcoshRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+624(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+720(SB), Y2
 	VADDPD Y2, Y0, Y3
 	VSQRTPD Y3, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VADDPD Y3, Y0, Y4
 	VSQRTPD Y4, Y0
 	VMULPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VDIVPD Y3, Y0, Y2
 	VMULPD Y2, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapAtanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+616(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VADDPD Y2, Y0, Y4
 	VMULPD Y4, Y3, Y0
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VDIVPD Y0, Y2, Y3
 	VMULPD Y3, Y1, Y0
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapErf(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+832(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y0, Y2
 	VMULPD Y0, Y0, Y1
+	VBROADCASTSD constants<>+1232(SB), Y3
+	VBROADCASTSD constants<>+1240(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1248(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1256(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1264(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1272(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1280(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1288(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1296(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1304(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1312(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1320(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1328(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1336(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1344(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1352(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VMULPD Y2, Y4, Y1
+	VBROADCASTSD constants<>+1360(SB), Y3
+	VMINPD Y2, Y3, Y4
+	VBROADCASTSD constants<>+792(SB), Y3
+	VADDPD Y3, Y4, Y5
+	VBROADCASTSD constants<>+792(SB), Y3
+	VSUBPD Y3, Y5, Y6
+	VBROADCASTSD constants<>+792(SB), Y3
+	VSUBPD Y6, Y3, Y7
+	VDIVPD Y5, Y7, Y3
+	VBROADCASTSD constants<>+1368(SB), Y7
+	VBROADCASTSD constants<>+1376(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1384(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1392(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1400(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1408(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1416(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1424(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1432(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1440(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1448(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1456(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1464(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1472(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1480(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1488(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1496(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1504(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1512(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1520(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1528(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1536(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1544(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1552(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1560(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1568(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VBROADCASTSD constants<>+1576(SB), Y7
+	VFMADD231PD Y3, Y8, Y7
+	VBROADCASTSD constants<>+1584(SB), Y8
+	VFMADD231PD Y3, Y7, Y8
+	VDIVPD Y5, Y8, Y7
+	VBROADCASTSD constants<>+1200(SB), Y5
+	VORPD Y5, Y4, Y8
+	VMULPD Y8, Y4, Y5
+	VSUBPD Y6, Y4, Y9
+	VBROADCASTSD constants<>+1592(SB), Y6
+	VBROADCASTSD constants<>+1592(SB), Y10
+	VFMADD231PD Y6, Y3, Y10
+	VBROADCASTSD constants<>+928(SB), Y3
+	VANDPD Y3, Y5, Y6
+	VFMADD231PD Y8, Y4, Y6
+	VFMADD231PD Y10, Y9, Y6
+	VBROADCASTSD constants<>+944(SB), Y3
+	VMAXPD Y5, Y3, Y4
+	VBROADCASTSD constants<>+952(SB), Y3
+	VMULPD Y3, Y4, Y5
+	VROUNDPD $8, Y5, Y3
+	VBROADCASTSD constants<>+960(SB), Y5
+	VFMADD231PD Y5, Y3, Y4
+	VBROADCASTSD constants<>+968(SB), Y5
+	VFMADD231PD Y5, Y3, Y4
+	VADDPD Y6, Y4, Y5
+	VBROADCASTSD constants<>+1072(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+992(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1008(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1024(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1040(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1056(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VMULPD Y5, Y5, Y6
+	VFMADD231PD Y4, Y6, Y5
+	VFMADD231PD Y5, Y7, Y7
+	VBROADCASTSD constants<>+920(SB), Y4
+	VMULPD Y4, Y3, Y5
+	VROUNDPD $8, Y5, Y4
+	VBROADCASTSD constants<>+768(SB), Y5
+	VADDPD Y5, Y4, Y6
+	VPSLLQ $52, Y6, Y5
+	VMULPD Y5, Y7, Y6
+	VSUBPD Y4, Y3, Y5
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y5, Y4
+	VPSLLQ $52, Y4, Y3
+	VMULPD Y3, Y6, Y4
+	VBROADCASTSD constants<>+712(SB), Y3
+	VSUBPD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1600(SB), Y3
+	VCMPPD $17, Y3, Y2, Y14
+	VBLENDVPD Y14, Y1, Y5, Y4
+	VBROADCASTSD constants<>+928(SB), Y1
+	VANDPD Y1, Y4, Y2
+	VBROADCASTSD constants<>+1200(SB), Y1
+	VANDPD Y1, Y0, Y3
+	VORPD Y3, Y2, Y0
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapErfRule0(SB), 0, $120-8
+	MOVQ a+0(FP), AX
+	BEGIN_7
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VMULPD Y0, Y0, Y2
+	VBROADCASTSD constants<>+720(SB), Y0
+	VMULPD Y0, Y2, Y3
+	VBROADCASTSD constants<>+936(SB), Y0
+	VMINPD Y3, Y0, Y2
+	VBROADCASTSD constants<>+944(SB), Y0
+	VMAXPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+952(SB), Y0
+	VMULPD Y0, Y3, Y2
+	VROUNDPD $8, Y2, Y0
+	VBROADCASTSD constants<>+960(SB), Y2
+	VFMADD231PD Y2, Y0, Y3
+	VBROADCASTSD constants<>+968(SB), Y2
+	VFMADD231PD Y2, Y0, Y3
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+992(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1056(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+712(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+920(SB), Y2
+	VMULPD Y2, Y0, Y3
+	VROUNDPD $8, Y3, Y2
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y2, Y5
+	VPSLLQ $52, Y5, Y3
+	VMULPD Y3, Y4, Y5
+	VSUBPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+768(SB), Y0
+	VADDPD Y0, Y3, Y2
+	VPSLLQ $52, Y2, Y0
+	VMULPD Y0, Y5, Y2
+	VBROADCASTSD constants<>+1352(SB), Y0
+	VMULPD Y0, Y2, Y3
+	VMULPD Y3, Y1, Y0
+	VXORPD Y2, Y2, Y2
+	VXORPD Y3, Y3, Y3
+	VCMPPD $0, Y2, Y1, Y14
+	VBLENDVPD Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapErfc(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_6
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+928(SB), Y1
+	VANDPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+1360(SB), Y1
+	VMINPD Y2, Y1, Y3
+	VBROADCASTSD constants<>+792(SB), Y1
+	VADDPD Y1, Y3, Y2
+	VBROADCASTSD constants<>+792(SB), Y1
+	VSUBPD Y1, Y2, Y4
+	VBROADCASTSD constants<>+792(SB), Y1
+	VSUBPD Y4, Y1, Y5
+	VDIVPD Y2, Y5, Y1
+	VBROADCASTSD constants<>+1368(SB), Y5
+	VBROADCASTSD constants<>+1376(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1384(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1392(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1400(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1408(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1416(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1424(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1432(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1440(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1448(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1456(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1464(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1472(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1480(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1488(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1496(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1504(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1512(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1520(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1528(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1536(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1544(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1552(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1560(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1568(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1576(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1584(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VDIVPD Y2, Y6, Y5
+	VBROADCASTSD constants<>+1200(SB), Y2
+	VORPD Y2, Y3, Y6
+	VMULPD Y6, Y3, Y2
+	VSUBPD Y4, Y3, Y7
+	VBROADCASTSD constants<>+1592(SB), Y4
+	VBROADCASTSD constants<>+1592(SB), Y8
+	VFMADD231PD Y4, Y1, Y8
+	VBROADCASTSD constants<>+928(SB), Y1
+	VANDPD Y1, Y2, Y4
+	VFMADD231PD Y6, Y3, Y4
+	VFMADD231PD Y8, Y7, Y4
+	VBROADCASTSD constants<>+944(SB), Y1
+	VMAXPD Y2, Y1, Y3
+	VBROADCASTSD constants<>+952(SB), Y1
+	VMULPD Y1, Y3, Y2
+	VROUNDPD $8, Y2, Y1
+	VBROADCASTSD constants<>+960(SB), Y2
+	VFMADD231PD Y2, Y1, Y3
+	VBROADCASTSD constants<>+968(SB), Y2
+	VFMADD231PD Y2, Y1, Y3
+	VADDPD Y4, Y3, Y2
+	VBROADCASTSD constants<>+1072(SB), Y3
+	VBROADCASTSD constants<>+976(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+984(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+992(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1000(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1016(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1032(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1048(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1056(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+920(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VMULPD Y2, Y2, Y4
+	VFMADD231PD Y3, Y4, Y2
+	VFMADD231PD Y2, Y5, Y5
+	VBROADCASTSD constants<>+920(SB), Y2
+	VMULPD Y2, Y1, Y3
+	VROUNDPD $8, Y3, Y2
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y2, Y4
+	VPSLLQ $52, Y4, Y3
+	VMULPD Y3, Y5, Y4
+	VSUBPD Y2, Y1, Y3
+	VBROADCASTSD constants<>+768(SB), Y1
+	VADDPD Y1, Y3, Y2
+	VPSLLQ $52, Y2, Y1
+	VMULPD Y1, Y4, Y2
+	VBROADCASTSD constants<>+792(SB), Y1
+	VSUBPD Y2, Y1, Y3
+	VXORPD Y1, Y1, Y1
+	VCMPPD $17, Y1, Y0, Y14
+	VBLENDVPD Y14, Y3, Y2, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapErfcRule0(SB), 0, $120-8
+	MOVQ a+0(FP), AX
+	BEGIN_7
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VMULPD Y0, Y0, Y2
+	VBROADCASTSD constants<>+720(SB), Y0
+	VMULPD Y0, Y2, Y3
+	VBROADCASTSD constants<>+936(SB), Y0
+	VMINPD Y3, Y0, Y2
+	VBROADCASTSD constants<>+944(SB), Y0
+	VMAXPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+952(SB), Y0
+	VMULPD Y0, Y3, Y2
+	VROUNDPD $8, Y2, Y0
+	VBROADCASTSD constants<>+960(SB), Y2
+	VFMADD231PD Y2, Y0, Y3
+	VBROADCASTSD constants<>+968(SB), Y2
+	VFMADD231PD Y2, Y0, Y3
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+992(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1056(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+712(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+920(SB), Y2
+	VMULPD Y2, Y0, Y3
+	VROUNDPD $8, Y3, Y2
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y2, Y5
+	VPSLLQ $52, Y5, Y3
+	VMULPD Y3, Y4, Y5
+	VSUBPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+768(SB), Y0
+	VADDPD Y0, Y3, Y2
+	VPSLLQ $52, Y2, Y0
+	VMULPD Y0, Y5, Y2
+	VBROADCASTSD constants<>+1608(SB), Y0
+	VMULPD Y0, Y2, Y3
+	VMULPD Y3, Y1, Y0
+	VXORPD Y2, Y2, Y2
+	VXORPD Y3, Y3, Y3
+	VCMPPD $0, Y2, Y1, Y14
+	VBLENDVPD Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapSigmoid(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_6
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1200(SB), Y1
+	VORPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+944(SB), Y1
+	VMAXPD Y2, Y1, Y3
+	VBROADCASTSD constants<>+952(SB), Y1
+	VMULPD Y1, Y3, Y2
+	VROUNDPD $8, Y2, Y1
+	VBROADCASTSD constants<>+960(SB), Y2
+	VFMADD231PD Y2, Y1, Y3
+	VBROADCASTSD constants<>+968(SB), Y2
+	VFMADD231PD Y2, Y1, Y3
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+992(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1056(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+712(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+920(SB), Y2
+	VMULPD Y2, Y1, Y3
+	VROUNDPD $8, Y3, Y2
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y2, Y5
+	VPSLLQ $52, Y5, Y3
+	VMULPD Y3, Y4, Y5
+	VSUBPD Y2, Y1, Y3
+	VBROADCASTSD constants<>+768(SB), Y1
+	VADDPD Y1, Y3, Y2
+	VPSLLQ $52, Y2, Y1
+	VMULPD Y1, Y5, Y2
+	VXORPD Y1, Y1, Y1
+	VBROADCASTSD constants<>+712(SB), Y3
+	VCMPPD $17, Y1, Y0, Y14
+	VBLENDVPD Y14, Y2, Y3, Y4
+	VBROADCASTSD constants<>+712(SB), Y0
+	VADDPD Y0, Y2, Y1
+	VDIVPD Y1, Y4, Y0
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapSigmoidRule0(SB), 0, $120-8
+	MOVQ a+0(FP), AX
+	BEGIN_7
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1200(SB), Y2
+	VORPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+944(SB), Y0
+	VMAXPD Y3, Y0, Y2
+	VBROADCASTSD constants<>+952(SB), Y0
+	VMULPD Y0, Y2, Y3
+	VROUNDPD $8, Y3, Y0
+	VBROADCASTSD constants<>+960(SB), Y3
+	VFMADD231PD Y3, Y0, Y2
+	VBROADCASTSD constants<>+968(SB), Y3
+	VFMADD231PD Y3, Y0, Y2
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+992(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
 	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1056(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+712(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+920(SB), Y2
+	VMULPD Y2, Y0, Y3
+	VROUNDPD $8, Y3, Y2
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y2, Y5
+	VPSLLQ $52, Y5, Y3
+	VMULPD Y3, Y4, Y5
+	VSUBPD Y2, Y0, Y3
+	VBROADCASTSD constants<>+768(SB), Y0
+	VADDPD Y0, Y3, Y2
+	VPSLLQ $52, Y2, Y0
+	VMULPD Y0, Y5, Y2
+	VBROADCASTSD constants<>+792(SB), Y0
+	VADDPD Y0, Y2, Y3
+	VBROADCASTSD constants<>+712(SB), Y0
+	VFMADD231PD Y3, Y2, Y0
+	VDIVPD Y0, Y2, Y3
+	VMULPD Y3, Y1, Y0
+	VXORPD Y2, Y2, Y2
+	VXORPD Y3, Y3, Y3
+	VCMPPD $0, Y2, Y1, Y14
+	VBLENDVPD Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapSigmoidSlope(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_6
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1200(SB), Y1
+	VORPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+944(SB), Y0
+	VMAXPD Y2, Y0, Y1
+	VBROADCASTSD constants<>+952(SB), Y0
+	VMULPD Y0, Y1, Y2
+	VROUNDPD $8, Y2, Y0
+	VBROADCASTSD constants<>+960(SB), Y2
+	VFMADD231PD Y2, Y0, Y1
+	VBROADCASTSD constants<>+968(SB), Y2
+	VFMADD231PD Y2, Y0, Y1
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+992(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1000(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1016(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1032(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1048(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1056(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+920(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+712(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+712(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+920(SB), Y1
+	VMULPD Y1, Y0, Y2
+	VROUNDPD $8, Y2, Y1
+	VBROADCASTSD constants<>+768(SB), Y2
+	VADDPD Y2, Y1, Y4
+	VPSLLQ $52, Y4, Y2
+	VMULPD Y2, Y3, Y4
+	VSUBPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+768(SB), Y0
+	VADDPD Y0, Y2, Y1
+	VPSLLQ $52, Y1, Y0
+	VMULPD Y0, Y4, Y1
+	VBROADCASTSD constants<>+792(SB), Y0
+	VADDPD Y0, Y1, Y2
+	VBROADCASTSD constants<>+712(SB), Y0
+	VFMADD231PD Y2, Y1, Y0
+	VDIVPD Y0, Y1, Y2
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapSigmoidSlopeRule0(SB), 0, $176-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+1192(SB), Y3
+	VMULPD Y3, Y0, Y4
+	VADDPD Y4, Y4, Y0
+	VBROADCASTSD constants<>+1200(SB), Y3
+	VORPD Y3, Y0, Y5
+	VBROADCASTSD constants<>+1064(SB), Y0
+	VMAXPD Y5, Y0, Y3
+	VBROADCASTSD constants<>+952(SB), Y0
+	VMULPD Y0, Y3, Y5
+	VROUNDPD $8, Y5, Y0
+	VBROADCASTSD constants<>+960(SB), Y5
+	VFMADD231PD Y5, Y0, Y3
+	VBROADCASTSD constants<>+968(SB), Y5
+	VFMADD231PD Y5, Y0, Y3
+	VBROADCASTSD constants<>+1072(SB), Y5
+	VBROADCASTSD constants<>+976(SB), Y6
+	VFMADD231PD Y3, Y5, Y6
+	VBROADCASTSD constants<>+984(SB), Y5
+	VFMADD231PD Y3, Y6, Y5
+	VBROADCASTSD constants<>+992(SB), Y6
+	VFMADD231PD Y3, Y5, Y6
+	VBROADCASTSD constants<>+1000(SB), Y5
+	VFMADD231PD Y3, Y6, Y5
+	VBROADCASTSD constants<>+1008(SB), Y6
+	VFMADD231PD Y3, Y5, Y6
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y3, Y6, Y5
+	VBROADCASTSD constants<>+1024(SB), Y6
+	VFMADD231PD Y3, Y5, Y6
+	VBROADCASTSD constants<>+1032(SB), Y5
+	VFMADD231PD Y3, Y6, Y5
+	VBROADCASTSD constants<>+1040(SB), Y6
+	VFMADD231PD Y3, Y5, Y6
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y3, Y6, Y5
+	VBROADCASTSD constants<>+1056(SB), Y6
+	VFMADD231PD Y3, Y5, Y6
+	VBROADCASTSD constants<>+920(SB), Y5
+	VFMADD231PD Y3, Y6, Y5
+	VMULPD Y3, Y3, Y6
+	VFMADD231PD Y5, Y6, Y3
+	VBROADCASTSD constants<>+768(SB), Y5
+	VADDPD Y5, Y0, Y6
+	VPSLLQ $52, Y6, Y0
+	VBROADCASTSD constants<>+712(SB), Y5
+	VSUBPD Y5, Y0, Y6
+	VFMADD231PD Y0, Y3, Y6
+	VBROADCASTSD constants<>+792(SB), Y0
+	VADDPD Y0, Y6, Y3
+	VDIVPD Y3, Y6, Y0
+	VBROADCASTSD constants<>+928(SB), Y3
+	VANDPD Y3, Y0, Y5
+	VBROADCASTSD constants<>+1200(SB), Y0
+	VANDPD Y0, Y4, Y3
+	VORPD Y3, Y5, Y0
+	VMULPD Y0, Y1, Y3
+	VMULPD Y3, Y2, Y0
+	VXORPD Y1, Y1, Y1
+	VXORPD Y3, Y3, Y3
+	VCMPPD $0, Y1, Y2, Y14
+	VBLENDVPD Y14, Y3, Y0, Y4
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MapSoftplus(SB), 0, $64-8
+	MOVQ a+0(FP), AX
+	BEGIN_6
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VXORPD Y1, Y1, Y1
+	VMAXPD Y0, Y1, Y2
+	VBROADCASTSD constants<>+928(SB), Y1
+	VANDPD Y1, Y0, Y3
+	VBROADCASTSD constants<>+720(SB), Y0
+	VMULPD Y0, Y3, Y1
+	VBROADCASTSD constants<>+936(SB), Y0
+	VMINPD Y1, Y0, Y3
+	VBROADCASTSD constants<>+944(SB), Y0
+	VMAXPD Y3, Y0, Y1
+	VBROADCASTSD constants<>+952(SB), Y0
+	VMULPD Y0, Y1, Y3
+	VROUNDPD $8, Y3, Y0
+	VBROADCASTSD constants<>+960(SB), Y3
+	VFMADD231PD Y3, Y0, Y1
+	VBROADCASTSD constants<>+968(SB), Y3
+	VFMADD231PD Y3, Y0, Y1
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+992(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y1, Y3, Y4
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y1, Y4, Y3
 	VBROADCASTSD constants<>+1016(SB), Y4
 	VFMADD231PD Y1, Y3, Y4
 	VBROADCASTSD constants<>+1024(SB), Y3
@@ -22240,1452 +12474,89 @@ body3:
 	VFMADD231PD Y1, Y3, Y4
 	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+1064(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+1072(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+1080(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+1088(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+1096(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+1104(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+1112(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+1120(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+1128(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VMULPD Y2, Y4, Y1
-	VBROADCASTSD constants<>+1136(SB), Y3
-	VMINPD Y2, Y3, Y4
-	VBROADCASTSD constants<>+696(SB), Y3
-	VADDPD Y3, Y4, Y5
-	VBROADCASTSD constants<>+696(SB), Y3
-	VSUBPD Y4, Y3, Y6
-	VDIVPD Y5, Y6, Y3
-	VBROADCASTSD constants<>+1144(SB), Y6
-	VBROADCASTSD constants<>+1152(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1160(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1168(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1176(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1184(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1192(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1200(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1208(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1216(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1224(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1232(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1240(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1248(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1256(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1264(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1272(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1280(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1288(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1296(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1304(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1312(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1320(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1328(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1336(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1344(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+1352(SB), Y6
-	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+1360(SB), Y7
-	VFMADD231PD Y3, Y6, Y7
-	VDIVPD Y5, Y7, Y3
-	VBROADCASTSD constants<>+992(SB), Y5
-	VORPD Y5, Y4, Y6
-	VMULPD Y6, Y4, Y5
-	VBROADCASTSD constants<>+832(SB), Y7
-	VANDPD Y7, Y5, Y8
-	VFMADD231PD Y6, Y4, Y8
-	VFMADD231PD Y8, Y3, Y3
-	VBROADCASTSD constants<>+848(SB), Y4
-	VMAXPD Y5, Y4, Y6
-	VBROADCASTSD constants<>+856(SB), Y4
-	VMULPD Y4, Y6, Y5
-	VROUNDPD $8, Y5, Y4
-	VBROADCASTSD constants<>+864(SB), Y5
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+872(SB), Y5
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+880(SB), Y5
-	VBROADCASTSD constants<>+888(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+896(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+904(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+912(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+920(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+928(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+936(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+944(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+952(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+960(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+824(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+616(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+824(SB), Y5
-	VMULPD Y5, Y4, Y6
-	VROUNDPD $8, Y6, Y5
-	VBROADCASTSD constants<>+672(SB), Y6
-	VADDPD Y6, Y5, Y8
-	VPSLLQ $52, Y8, Y6
-	VMULPD Y6, Y7, Y8
-	VSUBPD Y5, Y4, Y6
-	VBROADCASTSD constants<>+672(SB), Y4
-	VADDPD Y4, Y6, Y5
-	VPSLLQ $52, Y5, Y4
-	VMULPD Y4, Y8, Y5
-	VMULPD Y5, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
-	VSUBPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+1368(SB), Y3
-	VCMPPD $17, Y3, Y2, Y14
-	VBLENDVPD Y14, Y1, Y5, Y4
-	VBROADCASTSD constants<>+832(SB), Y1
-	VANDPD Y1, Y4, Y2
-	VBROADCASTSD constants<>+992(SB), Y1
-	VANDPD Y1, Y0, Y3
-	VORPD Y3, Y2, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapErfRule0(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VMULPD Y0, Y0, Y2
-	VBROADCASTSD constants<>+624(SB), Y0
-	VMULPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+840(SB), Y0
-	VMINPD Y3, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y0
-	VMAXPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+856(SB), Y0
-	VMULPD Y0, Y3, Y2
-	VROUNDPD $8, Y2, Y0
-	VBROADCASTSD constants<>+864(SB), Y2
-	VFMADD231PD Y2, Y0, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
-	VFMADD231PD Y2, Y0, Y3
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+896(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+904(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+912(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+920(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+928(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+936(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
-	VMULPD Y2, Y0, Y3
-	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
-	VADDPD Y3, Y2, Y5
-	VPSLLQ $52, Y5, Y3
-	VMULPD Y3, Y4, Y5
-	VSUBPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
-	VADDPD Y0, Y3, Y2
-	VPSLLQ $52, Y2, Y0
-	VMULPD Y0, Y5, Y2
-	VBROADCASTSD constants<>+1128(SB), Y0
-	VMULPD Y0, Y2, Y3
-	VMULPD Y3, Y1, Y0
-	VXORPD Y2, Y2, Y2
-	VXORPD Y3, Y3, Y3
-	VCMPPD $0, Y2, Y1, Y14
-	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapErfc(SB), 0, $64-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+832(SB), Y1
-	VANDPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+1136(SB), Y1
-	VMINPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+696(SB), Y1
-	VADDPD Y1, Y3, Y2
-	VBROADCASTSD constants<>+696(SB), Y1
-	VSUBPD Y3, Y1, Y4
-	VDIVPD Y2, Y4, Y1
-	VBROADCASTSD constants<>+1144(SB), Y4
-	VBROADCASTSD constants<>+1152(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1160(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1168(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1176(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1184(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1192(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1200(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1208(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1216(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1224(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1232(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1240(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1248(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1256(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1264(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1272(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1280(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1288(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1296(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1304(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1312(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1320(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1328(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1336(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1344(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VBROADCASTSD constants<>+1352(SB), Y4
-	VFMADD231PD Y1, Y5, Y4
-	VBROADCASTSD constants<>+1360(SB), Y5
-	VFMADD231PD Y1, Y4, Y5
-	VDIVPD Y2, Y5, Y1
-	VBROADCASTSD constants<>+992(SB), Y2
-	VORPD Y2, Y3, Y4
-	VMULPD Y4, Y3, Y2
-	VBROADCASTSD constants<>+832(SB), Y5
-	VANDPD Y5, Y2, Y6
-	VFMADD231PD Y4, Y3, Y6
-	VFMADD231PD Y6, Y1, Y1
-	VBROADCASTSD constants<>+848(SB), Y3
-	VMAXPD Y2, Y3, Y4
-	VBROADCASTSD constants<>+856(SB), Y2
-	VMULPD Y2, Y4, Y3
-	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+864(SB), Y3
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+872(SB), Y3
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+896(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+904(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+912(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+920(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+928(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+936(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+952(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+824(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
-	VMULPD Y3, Y2, Y4
-	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+672(SB), Y4
-	VADDPD Y4, Y3, Y6
-	VPSLLQ $52, Y6, Y4
-	VMULPD Y4, Y5, Y6
-	VSUBPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+672(SB), Y2
-	VADDPD Y2, Y4, Y3
-	VPSLLQ $52, Y3, Y2
-	VMULPD Y2, Y6, Y3
-	VMULPD Y3, Y1, Y2
-	VBROADCASTSD constants<>+696(SB), Y1
-	VSUBPD Y2, Y1, Y3
-	VXORPD Y1, Y1, Y1
-	VCMPPD $17, Y1, Y0, Y14
-	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapErfcRule0(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VMULPD Y0, Y0, Y2
-	VBROADCASTSD constants<>+624(SB), Y0
-	VMULPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+840(SB), Y0
-	VMINPD Y3, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y0
-	VMAXPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+856(SB), Y0
-	VMULPD Y0, Y3, Y2
-	VROUNDPD $8, Y2, Y0
-	VBROADCASTSD constants<>+864(SB), Y2
-	VFMADD231PD Y2, Y0, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
-	VFMADD231PD Y2, Y0, Y3
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+896(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+904(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+912(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+920(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+928(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+936(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
-	VMULPD Y2, Y0, Y3
-	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
-	VADDPD Y3, Y2, Y5
-	VPSLLQ $52, Y5, Y3
-	VMULPD Y3, Y4, Y5
-	VSUBPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
-	VADDPD Y0, Y3, Y2
-	VPSLLQ $52, Y2, Y0
-	VMULPD Y0, Y5, Y2
-	VBROADCASTSD constants<>+1376(SB), Y0
-	VMULPD Y0, Y2, Y3
-	VMULPD Y3, Y1, Y0
-	VXORPD Y2, Y2, Y2
-	VXORPD Y3, Y3, Y3
-	VCMPPD $0, Y2, Y1, Y14
-	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapSigmoid(SB), 0, $64-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+992(SB), Y1
-	VORPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y1
-	VMAXPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+856(SB), Y1
-	VMULPD Y1, Y3, Y2
-	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+864(SB), Y2
-	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
-	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+896(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+904(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+912(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+920(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+928(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+936(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
-	VMULPD Y2, Y1, Y3
-	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
-	VADDPD Y3, Y2, Y5
-	VPSLLQ $52, Y5, Y3
-	VMULPD Y3, Y4, Y5
-	VSUBPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+672(SB), Y1
-	VADDPD Y1, Y3, Y2
-	VPSLLQ $52, Y2, Y1
-	VMULPD Y1, Y5, Y2
-	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
-	VCMPPD $17, Y1, Y0, Y14
-	VBLENDVPD Y14, Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y0
-	VADDPD Y0, Y2, Y1
-	VDIVPD Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapSigmoidRule0(SB), 0, $120-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+992(SB), Y2
-	VORPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+848(SB), Y0
-	VMAXPD Y3, Y0, Y2
-	VBROADCASTSD constants<>+856(SB), Y0
-	VMULPD Y0, Y2, Y3
-	VROUNDPD $8, Y3, Y0
-	VBROADCASTSD constants<>+864(SB), Y3
-	VFMADD231PD Y3, Y0, Y2
-	VBROADCASTSD constants<>+872(SB), Y3
-	VFMADD231PD Y3, Y0, Y2
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+896(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+904(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+912(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+920(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+928(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+936(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
-	VMULPD Y2, Y0, Y3
-	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
-	VADDPD Y3, Y2, Y5
-	VPSLLQ $52, Y5, Y3
-	VMULPD Y3, Y4, Y5
-	VSUBPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
-	VADDPD Y0, Y3, Y2
-	VPSLLQ $52, Y2, Y0
-	VMULPD Y0, Y5, Y2
-	VBROADCASTSD constants<>+696(SB), Y0
-	VADDPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y0
-	VFMADD231PD Y3, Y2, Y0
-	VDIVPD Y0, Y2, Y3
-	VMULPD Y3, Y1, Y0
-	VXORPD Y2, Y2, Y2
-	VXORPD Y3, Y3, Y3
-	VCMPPD $0, Y2, Y1, Y14
-	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapSigmoidSlope(SB), 0, $64-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+992(SB), Y1
-	VORPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y0
-	VMAXPD Y2, Y0, Y1
-	VBROADCASTSD constants<>+856(SB), Y0
-	VMULPD Y0, Y1, Y2
-	VROUNDPD $8, Y2, Y0
-	VBROADCASTSD constants<>+864(SB), Y2
-	VFMADD231PD Y2, Y0, Y1
-	VBROADCASTSD constants<>+872(SB), Y2
-	VFMADD231PD Y2, Y0, Y1
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+896(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+904(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+912(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+920(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+928(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+936(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+952(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+824(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+824(SB), Y1
-	VMULPD Y1, Y0, Y2
-	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+672(SB), Y2
-	VADDPD Y2, Y1, Y4
-	VPSLLQ $52, Y4, Y2
-	VMULPD Y2, Y3, Y4
-	VSUBPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+672(SB), Y0
-	VADDPD Y0, Y2, Y1
-	VPSLLQ $52, Y1, Y0
-	VMULPD Y0, Y4, Y1
-	VBROADCASTSD constants<>+696(SB), Y0
-	VADDPD Y0, Y1, Y2
-	VBROADCASTSD constants<>+616(SB), Y0
-	VFMADD231PD Y2, Y1, Y0
-	VDIVPD Y0, Y1, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapSigmoidSlopeRule0(SB), 0, $176-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
-	VBROADCASTSD constants<>+1384(SB), Y3
-	VMULPD Y3, Y0, Y4
-	VADDPD Y4, Y4, Y0
-	VBROADCASTSD constants<>+992(SB), Y3
-	VORPD Y3, Y0, Y5
-	VBROADCASTSD constants<>+968(SB), Y0
-	VMAXPD Y5, Y0, Y3
-	VBROADCASTSD constants<>+856(SB), Y0
-	VMULPD Y0, Y3, Y5
-	VROUNDPD $8, Y5, Y0
-	VBROADCASTSD constants<>+864(SB), Y5
-	VFMADD231PD Y5, Y0, Y3
-	VBROADCASTSD constants<>+872(SB), Y5
-	VFMADD231PD Y5, Y0, Y3
-	VBROADCASTSD constants<>+976(SB), Y5
-	VBROADCASTSD constants<>+880(SB), Y6
-	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+888(SB), Y5
-	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+896(SB), Y6
-	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+904(SB), Y5
-	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+912(SB), Y6
-	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+920(SB), Y5
-	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+928(SB), Y6
-	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+936(SB), Y5
-	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+944(SB), Y6
-	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+952(SB), Y5
-	VFMADD231PD Y3, Y6, Y5
-	VBROADCASTSD constants<>+960(SB), Y6
-	VFMADD231PD Y3, Y5, Y6
-	VBROADCASTSD constants<>+824(SB), Y5
-	VFMADD231PD Y3, Y6, Y5
-	VMULPD Y3, Y3, Y6
-	VFMADD231PD Y5, Y6, Y3
-	VBROADCASTSD constants<>+672(SB), Y5
-	VADDPD Y5, Y0, Y6
-	VPSLLQ $52, Y6, Y0
-	VBROADCASTSD constants<>+616(SB), Y5
-	VSUBPD Y5, Y0, Y6
-	VFMADD231PD Y0, Y3, Y6
-	VBROADCASTSD constants<>+696(SB), Y0
-	VADDPD Y0, Y6, Y3
-	VDIVPD Y3, Y6, Y0
-	VBROADCASTSD constants<>+832(SB), Y3
-	VANDPD Y3, Y0, Y5
-	VBROADCASTSD constants<>+992(SB), Y0
-	VANDPD Y0, Y4, Y3
-	VORPD Y3, Y5, Y0
-	VMULPD Y0, Y1, Y3
-	VMULPD Y3, Y2, Y0
-	VXORPD Y1, Y1, Y1
-	VXORPD Y3, Y3, Y3
-	VCMPPD $0, Y1, Y2, Y14
-	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx2F64MapSoftplus(SB), 0, $64-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VXORPD Y1, Y1, Y1
-	VMAXPD Y0, Y1, Y2
-	VBROADCASTSD constants<>+832(SB), Y1
-	VANDPD Y1, Y0, Y3
-	VBROADCASTSD constants<>+624(SB), Y0
-	VMULPD Y0, Y3, Y1
-	VBROADCASTSD constants<>+840(SB), Y0
-	VMINPD Y1, Y0, Y3
-	VBROADCASTSD constants<>+848(SB), Y0
-	VMAXPD Y3, Y0, Y1
-	VBROADCASTSD constants<>+856(SB), Y0
-	VMULPD Y0, Y1, Y3
-	VROUNDPD $8, Y3, Y0
-	VBROADCASTSD constants<>+864(SB), Y3
-	VFMADD231PD Y3, Y0, Y1
-	VBROADCASTSD constants<>+872(SB), Y3
-	VFMADD231PD Y3, Y0, Y1
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+896(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+904(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+912(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+928(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+936(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y1, Y4, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y1, Y3, Y4
-	VBROADCASTSD constants<>+824(SB), Y1
+	VBROADCASTSD constants<>+920(SB), Y1
 	VMULPD Y1, Y0, Y3
 	VROUNDPD $8, Y3, Y1
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y1, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y4, Y5
 	VSUBPD Y1, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
+	VBROADCASTSD constants<>+768(SB), Y0
 	VADDPD Y0, Y3, Y1
 	VPSLLQ $52, Y1, Y0
 	VMULPD Y0, Y5, Y1
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VADDPD Y0, Y1, Y3
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VSUBPD Y0, Y3, Y4
 	VSUBPD Y4, Y1, Y0
 	VDIVPD Y3, Y0, Y4
-	VBROADCASTSD constants<>+632(SB), Y0
+	VBROADCASTSD constants<>+728(SB), Y0
 	VMULPD Y0, Y3, Y5
-	VBROADCASTSD constants<>+640(SB), Y0
+	VBROADCASTSD constants<>+736(SB), Y0
 	VCMPPD $17, Y0, Y3, Y14
 	VBLENDVPD Y14, Y5, Y3, Y6
-	VBROADCASTSD constants<>+648(SB), Y0
+	VBROADCASTSD constants<>+744(SB), Y0
 	VPADDQ Y0, Y6, Y5
 	VPSRLQ $52, Y5, Y0
-	VBROADCASTSD constants<>+656(SB), Y6
+	VBROADCASTSD constants<>+752(SB), Y6
 	VORPD Y6, Y0, Y7
-	VBROADCASTSD constants<>+640(SB), Y0
-	VBROADCASTSD constants<>+664(SB), Y6
-	VBROADCASTSD constants<>+672(SB), Y8
+	VBROADCASTSD constants<>+736(SB), Y0
+	VBROADCASTSD constants<>+760(SB), Y6
+	VBROADCASTSD constants<>+768(SB), Y8
 	VCMPPD $17, Y0, Y3, Y14
 	VBLENDVPD Y14, Y6, Y8, Y9
 	VSUBPD Y9, Y7, Y0
-	VBROADCASTSD constants<>+680(SB), Y6
+	VBROADCASTSD constants<>+776(SB), Y6
 	VANDPD Y6, Y5, Y7
-	VBROADCASTSD constants<>+688(SB), Y5
+	VBROADCASTSD constants<>+784(SB), Y5
 	VPADDQ Y5, Y7, Y6
-	VBROADCASTSD constants<>+616(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VSUBPD Y5, Y6, Y7
-	VBROADCASTSD constants<>+696(SB), Y5
+	VBROADCASTSD constants<>+792(SB), Y5
 	VADDPD Y5, Y7, Y6
 	VDIVPD Y6, Y7, Y5
 	VMULPD Y5, Y5, Y6
-	VBROADCASTSD constants<>+704(SB), Y8
-	VBROADCASTSD constants<>+712(SB), Y9
+	VBROADCASTSD constants<>+800(SB), Y8
+	VBROADCASTSD constants<>+808(SB), Y9
 	VFMADD231PD Y6, Y8, Y9
-	VBROADCASTSD constants<>+720(SB), Y8
+	VBROADCASTSD constants<>+816(SB), Y8
 	VFMADD231PD Y6, Y9, Y8
-	VBROADCASTSD constants<>+728(SB), Y9
+	VBROADCASTSD constants<>+824(SB), Y9
 	VFMADD231PD Y6, Y8, Y9
-	VBROADCASTSD constants<>+736(SB), Y8
+	VBROADCASTSD constants<>+832(SB), Y8
 	VFMADD231PD Y6, Y9, Y8
-	VBROADCASTSD constants<>+744(SB), Y9
+	VBROADCASTSD constants<>+840(SB), Y9
 	VFMADD231PD Y6, Y8, Y9
-	VBROADCASTSD constants<>+752(SB), Y8
+	VBROADCASTSD constants<>+848(SB), Y8
 	VFMADD231PD Y6, Y9, Y8
-	VBROADCASTSD constants<>+760(SB), Y9
+	VBROADCASTSD constants<>+856(SB), Y9
 	VFMADD231PD Y6, Y8, Y9
-	VBROADCASTSD constants<>+768(SB), Y8
+	VBROADCASTSD constants<>+864(SB), Y8
 	VFMADD231PD Y6, Y9, Y8
-	VBROADCASTSD constants<>+776(SB), Y9
+	VBROADCASTSD constants<>+872(SB), Y9
 	VFMADD231PD Y6, Y8, Y9
 	VMULPD Y9, Y6, Y8
 	VSUBPD Y7, Y8, Y6
-	VBROADCASTSD constants<>+784(SB), Y8
+	VBROADCASTSD constants<>+880(SB), Y8
 	VMULPD Y8, Y0, Y9
 	VFMADD231PD Y6, Y5, Y9
 	VADDPD Y7, Y9, Y5
-	VBROADCASTSD constants<>+792(SB), Y6
+	VBROADCASTSD constants<>+888(SB), Y6
 	VFMADD231PD Y6, Y0, Y5
-	VBROADCASTSD constants<>+800(SB), Y0
+	VBROADCASTSD constants<>+896(SB), Y0
 	VCMPPD $17, Y0, Y3, Y14
 	VBLENDVPD Y14, Y5, Y3, Y6
 	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+808(SB), Y5
-	VBROADCASTSD constants<>+816(SB), Y7
+	VBROADCASTSD constants<>+904(SB), Y5
+	VBROADCASTSD constants<>+912(SB), Y7
 	VCMPPD $0, Y0, Y3, Y14
 	VBLENDVPD Y14, Y5, Y7, Y8
 	VXORPD Y0, Y0, Y0
@@ -23695,154 +12566,79 @@ body3:
 	VCMPPD $0, Y4, Y4, Y14
 	VBLENDVPD Y14, Y4, Y0, Y6
 	VADDPD Y6, Y5, Y0
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VCMPPD $0, Y4, Y3, Y14
 	VBLENDVPD Y14, Y1, Y0, Y5
 	VADDPD Y5, Y2, Y0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSoftplusRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+992(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1200(SB), Y2
 	VORPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+848(SB), Y2
+	VBROADCASTSD constants<>+944(SB), Y2
 	VMAXPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+856(SB), Y2
+	VBROADCASTSD constants<>+952(SB), Y2
 	VMULPD Y2, Y4, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y5
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+896(SB), Y3
+	VBROADCASTSD constants<>+992(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+904(SB), Y5
+	VBROADCASTSD constants<>+1000(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+912(SB), Y3
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1032(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
 	VBROADCASTSD constants<>+920(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+928(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+936(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+952(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+824(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
+	VBROADCASTSD constants<>+920(SB), Y3
 	VMULPD Y3, Y2, Y4
 	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y3, Y6
 	VPSLLQ $52, Y6, Y4
 	VMULPD Y4, Y5, Y6
 	VSUBPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+672(SB), Y2
+	VBROADCASTSD constants<>+768(SB), Y2
 	VADDPD Y2, Y4, Y3
 	VPSLLQ $52, Y3, Y2
 	VMULPD Y2, Y6, Y3
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VCMPPD $17, Y2, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VADDPD Y0, Y3, Y2
 	VDIVPD Y2, Y5, Y0
 	VMULPD Y0, Y1, Y2
@@ -23850,183 +12646,43 @@ body4:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapReLU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VXORPD Y1, Y1, Y1
 	VMAXPD Y0, Y1, Y2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapReLURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $18, Y2, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
 	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y5, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
@@ -24034,238 +12690,54 @@ body4:
 	VXORPD Y2, Y2, Y2
 	VCMPPD $0, Y0, Y4, Y14
 	VBLENDVPD Y14, Y2, Y1, Y3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_13
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLeakyReLU(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $17, Y0, Y2, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $18, Y2, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y6
 	VMULPD Y1, Y6, Y2
 	VADDPD Y2, Y5, Y1
 	VMULPD Y1, Y0, Y2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLeakyReLURule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VXORPD Y3, Y3, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y0, Y3, Y14
 	VBLENDVPD Y14, Y4, Y5, Y6
 	VXORPD Y3, Y3, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VXORPD Y5, Y5, Y5
 	VCMPPD $18, Y3, Y0, Y14
 	VBLENDVPD Y14, Y4, Y5, Y7
@@ -24276,113 +12748,22 @@ body5:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y1, Y2, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapLeakyReLURule1(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $18, Y2, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
@@ -24395,336 +12776,152 @@ body4:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapELU(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Y2, Y2, Y2
 	VMAXPD Y0, Y2, Y3
 	VXORPD Y2, Y2, Y2
 	VMINPD Y2, Y0, Y4
 	VCMPPD $0, Y0, Y0, Y14
 	VBLENDVPD Y14, Y4, Y0, Y2
-	VBROADCASTSD constants<>+840(SB), Y0
+	VBROADCASTSD constants<>+936(SB), Y0
 	VMINPD Y2, Y0, Y4
-	VBROADCASTSD constants<>+968(SB), Y0
+	VBROADCASTSD constants<>+1064(SB), Y0
 	VMAXPD Y4, Y0, Y5
-	VBROADCASTSD constants<>+856(SB), Y0
+	VBROADCASTSD constants<>+952(SB), Y0
 	VMULPD Y0, Y5, Y4
 	VROUNDPD $8, Y4, Y0
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VFMADD231PD Y4, Y0, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y0, Y5
-	VBROADCASTSD constants<>+976(SB), Y4
-	VBROADCASTSD constants<>+880(SB), Y6
+	VBROADCASTSD constants<>+1072(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+888(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+896(SB), Y6
+	VBROADCASTSD constants<>+992(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+1000(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+912(SB), Y6
+	VBROADCASTSD constants<>+1008(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1024(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1040(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1056(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+928(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+936(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+944(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+960(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
 	VMULPD Y5, Y5, Y6
 	VFMADD231PD Y4, Y6, Y5
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VSUBPD Y4, Y0, Y6
-	VBROADCASTSD constants<>+672(SB), Y0
+	VBROADCASTSD constants<>+768(SB), Y0
 	VADDPD Y0, Y6, Y4
 	VPSLLQ $52, Y4, Y0
-	VBROADCASTSD constants<>+824(SB), Y4
+	VBROADCASTSD constants<>+920(SB), Y4
 	VSUBPD Y4, Y0, Y6
 	VFMADD231PD Y0, Y5, Y6
-	VBROADCASTSD constants<>+832(SB), Y0
+	VBROADCASTSD constants<>+928(SB), Y0
 	VANDPD Y0, Y2, Y4
 	VADDPD Y6, Y6, Y0
-	VBROADCASTSD constants<>+984(SB), Y5
+	VBROADCASTSD constants<>+1080(SB), Y5
 	VCMPPD $17, Y5, Y4, Y14
 	VBLENDVPD Y14, Y2, Y0, Y6
 	VMULPD Y1, Y6, Y0
 	VADDPD Y0, Y3, Y1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_13
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapELURule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VXORPD Y3, Y3, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y0, Y3, Y14
 	VBLENDVPD Y14, Y4, Y5, Y6
-	VBROADCASTSD constants<>+840(SB), Y3
+	VBROADCASTSD constants<>+936(SB), Y3
 	VMINPD Y0, Y3, Y4
-	VBROADCASTSD constants<>+848(SB), Y3
+	VBROADCASTSD constants<>+944(SB), Y3
 	VMAXPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+856(SB), Y3
+	VBROADCASTSD constants<>+952(SB), Y3
 	VMULPD Y3, Y5, Y4
 	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y7
+	VBROADCASTSD constants<>+976(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y7
 	VFMADD231PD Y5, Y4, Y7
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y5, Y7, Y4
-	VBROADCASTSD constants<>+904(SB), Y7
+	VBROADCASTSD constants<>+1000(SB), Y7
 	VFMADD231PD Y5, Y4, Y7
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y5, Y7, Y4
+	VBROADCASTSD constants<>+1016(SB), Y7
+	VFMADD231PD Y5, Y4, Y7
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y5, Y7, Y4
+	VBROADCASTSD constants<>+1032(SB), Y7
+	VFMADD231PD Y5, Y4, Y7
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y5, Y7, Y4
+	VBROADCASTSD constants<>+1048(SB), Y7
+	VFMADD231PD Y5, Y4, Y7
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y5, Y7, Y4
 	VBROADCASTSD constants<>+920(SB), Y7
 	VFMADD231PD Y5, Y4, Y7
-	VBROADCASTSD constants<>+928(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y5, Y7, Y4
-	VBROADCASTSD constants<>+936(SB), Y7
+	VBROADCASTSD constants<>+712(SB), Y7
 	VFMADD231PD Y5, Y4, Y7
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y7, Y4
-	VBROADCASTSD constants<>+952(SB), Y7
-	VFMADD231PD Y5, Y4, Y7
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y7, Y4
-	VBROADCASTSD constants<>+824(SB), Y7
-	VFMADD231PD Y5, Y4, Y7
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y7, Y4
-	VBROADCASTSD constants<>+616(SB), Y7
-	VFMADD231PD Y5, Y4, Y7
-	VBROADCASTSD constants<>+824(SB), Y4
+	VBROADCASTSD constants<>+920(SB), Y4
 	VMULPD Y4, Y3, Y5
 	VROUNDPD $8, Y5, Y4
-	VBROADCASTSD constants<>+672(SB), Y5
+	VBROADCASTSD constants<>+768(SB), Y5
 	VADDPD Y5, Y4, Y8
 	VPSLLQ $52, Y8, Y5
 	VMULPD Y5, Y7, Y8
 	VSUBPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y5, Y4
 	VPSLLQ $52, Y4, Y3
 	VMULPD Y3, Y8, Y4
 	VMULPD Y1, Y4, Y3
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VXORPD Y5, Y5, Y5
 	VCMPPD $18, Y1, Y0, Y14
 	VBLENDVPD Y14, Y4, Y5, Y7
@@ -24738,148 +12935,75 @@ body5:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y2, Y14
 	VBLENDVPD Y14, Y3, Y1, Y4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSiLU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+992(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VORPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y1
+	VBROADCASTSD constants<>+944(SB), Y1
 	VMAXPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y3, Y2
 	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+864(SB), Y2
+	VBROADCASTSD constants<>+960(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
+	VBROADCASTSD constants<>+968(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+896(SB), Y2
+	VBROADCASTSD constants<>+992(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+1000(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+912(SB), Y2
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1056(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+928(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+936(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VMULPD Y2, Y1, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y2, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y4, Y5
 	VSUBPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+672(SB), Y1
+	VBROADCASTSD constants<>+768(SB), Y1
 	VADDPD Y1, Y3, Y2
 	VPSLLQ $52, Y2, Y1
 	VMULPD Y1, Y5, Y2
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VADDPD Y1, Y2, Y3
 	VDIVPD Y3, Y4, Y1
 	VMULPD Y0, Y1, Y2
@@ -24887,205 +13011,130 @@ body3:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapSiLURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+992(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1200(SB), Y2
 	VORPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+848(SB), Y2
+	VBROADCASTSD constants<>+944(SB), Y2
 	VMAXPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+856(SB), Y2
+	VBROADCASTSD constants<>+952(SB), Y2
 	VMULPD Y2, Y4, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y5
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+896(SB), Y3
+	VBROADCASTSD constants<>+992(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+904(SB), Y5
+	VBROADCASTSD constants<>+1000(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+912(SB), Y3
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1032(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
 	VBROADCASTSD constants<>+920(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+928(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+936(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+952(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+824(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
+	VBROADCASTSD constants<>+920(SB), Y3
 	VMULPD Y3, Y2, Y4
 	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y3, Y6
 	VPSLLQ $52, Y6, Y4
 	VMULPD Y4, Y5, Y6
 	VSUBPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+672(SB), Y2
+	VBROADCASTSD constants<>+768(SB), Y2
 	VADDPD Y2, Y4, Y3
 	VPSLLQ $52, Y3, Y2
 	VMULPD Y2, Y6, Y3
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VCMPPD $17, Y2, Y0, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VADDPD Y2, Y3, Y4
 	VDIVPD Y4, Y5, Y2
-	VBROADCASTSD constants<>+992(SB), Y3
+	VBROADCASTSD constants<>+1200(SB), Y3
 	VORPD Y3, Y0, Y4
-	VBROADCASTSD constants<>+848(SB), Y3
+	VBROADCASTSD constants<>+944(SB), Y3
 	VMAXPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+856(SB), Y3
+	VBROADCASTSD constants<>+952(SB), Y3
 	VMULPD Y3, Y5, Y4
 	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y6
+	VBROADCASTSD constants<>+976(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+904(SB), Y6
+	VBROADCASTSD constants<>+1000(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1016(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1032(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1048(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
 	VBROADCASTSD constants<>+920(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+928(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+936(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+824(SB), Y4
+	VBROADCASTSD constants<>+920(SB), Y4
 	VMULPD Y4, Y3, Y5
 	VROUNDPD $8, Y5, Y4
-	VBROADCASTSD constants<>+672(SB), Y5
+	VBROADCASTSD constants<>+768(SB), Y5
 	VADDPD Y5, Y4, Y7
 	VPSLLQ $52, Y7, Y5
 	VMULPD Y5, Y6, Y7
 	VSUBPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y5, Y4
 	VPSLLQ $52, Y4, Y3
 	VMULPD Y3, Y7, Y4
-	VBROADCASTSD constants<>+696(SB), Y3
+	VBROADCASTSD constants<>+792(SB), Y3
 	VADDPD Y3, Y4, Y5
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y5, Y4, Y3
 	VDIVPD Y3, Y4, Y5
 	VMULPD Y0, Y5, Y3
@@ -25099,493 +13148,367 @@ body4:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapGELU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
-	VBROADCASTSD constants<>+1392(SB), Y1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1616(SB), Y1
 	VMULPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+832(SB), Y1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y2, Y3
-	VBROADCASTSD constants<>+1136(SB), Y1
+	VBROADCASTSD constants<>+1360(SB), Y1
 	VMINPD Y3, Y1, Y4
-	VBROADCASTSD constants<>+696(SB), Y1
+	VBROADCASTSD constants<>+792(SB), Y1
 	VADDPD Y1, Y4, Y3
-	VBROADCASTSD constants<>+696(SB), Y1
-	VSUBPD Y4, Y1, Y5
-	VDIVPD Y3, Y5, Y1
-	VBROADCASTSD constants<>+1144(SB), Y5
-	VBROADCASTSD constants<>+1152(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1160(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1168(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1176(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1184(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1192(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1200(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1208(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1216(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1224(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1232(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1240(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1248(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1256(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1264(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1272(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1280(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1288(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1296(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1304(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1312(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1320(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1328(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1336(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1344(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+1352(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+1360(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+792(SB), Y1
+	VSUBPD Y1, Y3, Y5
+	VBROADCASTSD constants<>+792(SB), Y1
+	VSUBPD Y5, Y1, Y6
 	VDIVPD Y3, Y6, Y1
-	VBROADCASTSD constants<>+992(SB), Y3
-	VORPD Y3, Y4, Y5
-	VMULPD Y5, Y4, Y3
-	VBROADCASTSD constants<>+832(SB), Y6
-	VANDPD Y6, Y3, Y7
-	VFMADD231PD Y5, Y4, Y7
-	VFMADD231PD Y7, Y1, Y1
-	VBROADCASTSD constants<>+848(SB), Y4
-	VMAXPD Y3, Y4, Y5
-	VBROADCASTSD constants<>+856(SB), Y3
-	VMULPD Y3, Y5, Y4
+	VBROADCASTSD constants<>+1368(SB), Y6
+	VBROADCASTSD constants<>+1376(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1384(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1392(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1400(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1408(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1416(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1424(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1432(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1440(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1448(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1456(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1464(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1472(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1480(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1488(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1496(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1504(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1512(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1520(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1528(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1536(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1544(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1552(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1560(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1568(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VBROADCASTSD constants<>+1576(SB), Y6
+	VFMADD231PD Y1, Y7, Y6
+	VBROADCASTSD constants<>+1584(SB), Y7
+	VFMADD231PD Y1, Y6, Y7
+	VDIVPD Y3, Y7, Y6
+	VBROADCASTSD constants<>+1200(SB), Y3
+	VORPD Y3, Y4, Y7
+	VMULPD Y7, Y4, Y3
+	VSUBPD Y5, Y4, Y8
+	VBROADCASTSD constants<>+1592(SB), Y5
+	VBROADCASTSD constants<>+1592(SB), Y9
+	VFMADD231PD Y5, Y1, Y9
+	VBROADCASTSD constants<>+928(SB), Y1
+	VANDPD Y1, Y3, Y5
+	VFMADD231PD Y7, Y4, Y5
+	VFMADD231PD Y9, Y8, Y5
+	VBROADCASTSD constants<>+944(SB), Y1
+	VMAXPD Y3, Y1, Y4
+	VBROADCASTSD constants<>+952(SB), Y1
+	VMULPD Y1, Y4, Y3
+	VROUNDPD $8, Y3, Y1
+	VBROADCASTSD constants<>+960(SB), Y3
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+968(SB), Y3
+	VFMADD231PD Y3, Y1, Y4
+	VADDPD Y5, Y4, Y3
+	VBROADCASTSD constants<>+1072(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y5
+	VFMADD231PD Y3, Y4, Y5
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y3, Y5, Y4
+	VBROADCASTSD constants<>+992(SB), Y5
+	VFMADD231PD Y3, Y4, Y5
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y3, Y5, Y4
+	VBROADCASTSD constants<>+1008(SB), Y5
+	VFMADD231PD Y3, Y4, Y5
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y5, Y4
+	VBROADCASTSD constants<>+1024(SB), Y5
+	VFMADD231PD Y3, Y4, Y5
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y5, Y4
+	VBROADCASTSD constants<>+1040(SB), Y5
+	VFMADD231PD Y3, Y4, Y5
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y5, Y4
+	VBROADCASTSD constants<>+1056(SB), Y5
+	VFMADD231PD Y3, Y4, Y5
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y3, Y5, Y4
+	VMULPD Y3, Y3, Y5
+	VFMADD231PD Y4, Y5, Y3
+	VFMADD231PD Y3, Y6, Y6
+	VBROADCASTSD constants<>+920(SB), Y3
+	VMULPD Y3, Y1, Y4
 	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+864(SB), Y4
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+896(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+904(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+912(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+920(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+928(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+936(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+824(SB), Y4
-	VMULPD Y4, Y3, Y5
-	VROUNDPD $8, Y5, Y4
-	VBROADCASTSD constants<>+672(SB), Y5
-	VADDPD Y5, Y4, Y7
-	VPSLLQ $52, Y7, Y5
-	VMULPD Y5, Y6, Y7
-	VSUBPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+672(SB), Y3
-	VADDPD Y3, Y5, Y4
-	VPSLLQ $52, Y4, Y3
-	VMULPD Y3, Y7, Y4
-	VMULPD Y4, Y1, Y3
-	VBROADCASTSD constants<>+696(SB), Y1
+	VBROADCASTSD constants<>+768(SB), Y4
+	VADDPD Y4, Y3, Y5
+	VPSLLQ $52, Y5, Y4
+	VMULPD Y4, Y6, Y5
+	VSUBPD Y3, Y1, Y4
+	VBROADCASTSD constants<>+768(SB), Y1
+	VADDPD Y1, Y4, Y3
+	VPSLLQ $52, Y3, Y1
+	VMULPD Y1, Y5, Y3
+	VBROADCASTSD constants<>+792(SB), Y1
 	VSUBPD Y3, Y1, Y4
 	VXORPD Y1, Y1, Y1
 	VCMPPD $17, Y1, Y2, Y14
 	VBLENDVPD Y14, Y4, Y3, Y5
-	VBROADCASTSD constants<>+824(SB), Y1
+	VBROADCASTSD constants<>+920(SB), Y1
 	VMULPD Y1, Y5, Y2
 	VMULPD Y0, Y2, Y1
 	VXORPD Y0, Y0, Y0
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y2, Y14
 	VBLENDVPD Y14, Y3, Y1, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapGELURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
-	VBROADCASTSD constants<>+1392(SB), Y2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1616(SB), Y2
 	VMULPD Y2, Y0, Y3
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y3, Y4
-	VBROADCASTSD constants<>+1136(SB), Y2
+	VBROADCASTSD constants<>+1360(SB), Y2
 	VMINPD Y4, Y2, Y5
-	VBROADCASTSD constants<>+696(SB), Y2
+	VBROADCASTSD constants<>+792(SB), Y2
 	VADDPD Y2, Y5, Y4
-	VBROADCASTSD constants<>+696(SB), Y2
-	VSUBPD Y5, Y2, Y6
-	VDIVPD Y4, Y6, Y2
-	VBROADCASTSD constants<>+1144(SB), Y6
-	VBROADCASTSD constants<>+1152(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1160(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1168(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1176(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1184(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1192(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1200(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1208(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1216(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1224(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1232(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1240(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1248(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1256(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1264(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1272(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1280(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1288(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1296(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1304(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1312(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1320(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1328(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1336(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1344(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+1352(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+1360(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
+	VBROADCASTSD constants<>+792(SB), Y2
+	VSUBPD Y2, Y4, Y6
+	VBROADCASTSD constants<>+792(SB), Y2
+	VSUBPD Y6, Y2, Y7
 	VDIVPD Y4, Y7, Y2
-	VBROADCASTSD constants<>+992(SB), Y4
-	VORPD Y4, Y5, Y6
-	VMULPD Y6, Y5, Y4
-	VBROADCASTSD constants<>+832(SB), Y7
-	VANDPD Y7, Y4, Y8
-	VFMADD231PD Y6, Y5, Y8
-	VFMADD231PD Y8, Y2, Y2
-	VBROADCASTSD constants<>+848(SB), Y5
-	VMAXPD Y4, Y5, Y6
-	VBROADCASTSD constants<>+856(SB), Y4
-	VMULPD Y4, Y6, Y5
+	VBROADCASTSD constants<>+1368(SB), Y7
+	VBROADCASTSD constants<>+1376(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1384(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1392(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1400(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1408(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1416(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1424(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1432(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1440(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1448(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1456(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1464(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1472(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1480(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1488(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1496(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1504(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1512(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1520(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1528(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1536(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1544(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1552(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1560(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1568(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VBROADCASTSD constants<>+1576(SB), Y7
+	VFMADD231PD Y2, Y8, Y7
+	VBROADCASTSD constants<>+1584(SB), Y8
+	VFMADD231PD Y2, Y7, Y8
+	VDIVPD Y4, Y8, Y7
+	VBROADCASTSD constants<>+1200(SB), Y4
+	VORPD Y4, Y5, Y8
+	VMULPD Y8, Y5, Y4
+	VSUBPD Y6, Y5, Y9
+	VBROADCASTSD constants<>+1592(SB), Y6
+	VBROADCASTSD constants<>+1592(SB), Y10
+	VFMADD231PD Y6, Y2, Y10
+	VBROADCASTSD constants<>+928(SB), Y2
+	VANDPD Y2, Y4, Y6
+	VFMADD231PD Y8, Y5, Y6
+	VFMADD231PD Y10, Y9, Y6
+	VBROADCASTSD constants<>+944(SB), Y2
+	VMAXPD Y4, Y2, Y5
+	VBROADCASTSD constants<>+952(SB), Y2
+	VMULPD Y2, Y5, Y4
+	VROUNDPD $8, Y4, Y2
+	VBROADCASTSD constants<>+960(SB), Y4
+	VFMADD231PD Y4, Y2, Y5
+	VBROADCASTSD constants<>+968(SB), Y4
+	VFMADD231PD Y4, Y2, Y5
+	VADDPD Y6, Y5, Y4
+	VBROADCASTSD constants<>+1072(SB), Y5
+	VBROADCASTSD constants<>+976(SB), Y6
+	VFMADD231PD Y4, Y5, Y6
+	VBROADCASTSD constants<>+984(SB), Y5
+	VFMADD231PD Y4, Y6, Y5
+	VBROADCASTSD constants<>+992(SB), Y6
+	VFMADD231PD Y4, Y5, Y6
+	VBROADCASTSD constants<>+1000(SB), Y5
+	VFMADD231PD Y4, Y6, Y5
+	VBROADCASTSD constants<>+1008(SB), Y6
+	VFMADD231PD Y4, Y5, Y6
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y4, Y6, Y5
+	VBROADCASTSD constants<>+1024(SB), Y6
+	VFMADD231PD Y4, Y5, Y6
+	VBROADCASTSD constants<>+1032(SB), Y5
+	VFMADD231PD Y4, Y6, Y5
+	VBROADCASTSD constants<>+1040(SB), Y6
+	VFMADD231PD Y4, Y5, Y6
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y4, Y6, Y5
+	VBROADCASTSD constants<>+1056(SB), Y6
+	VFMADD231PD Y4, Y5, Y6
+	VBROADCASTSD constants<>+920(SB), Y5
+	VFMADD231PD Y4, Y6, Y5
+	VMULPD Y4, Y4, Y6
+	VFMADD231PD Y5, Y6, Y4
+	VFMADD231PD Y4, Y7, Y7
+	VBROADCASTSD constants<>+920(SB), Y4
+	VMULPD Y4, Y2, Y5
 	VROUNDPD $8, Y5, Y4
-	VBROADCASTSD constants<>+864(SB), Y5
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+872(SB), Y5
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+880(SB), Y5
-	VBROADCASTSD constants<>+888(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+896(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+904(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+912(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+920(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+928(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+936(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+944(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+952(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+960(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+824(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+616(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+824(SB), Y5
-	VMULPD Y5, Y4, Y6
-	VROUNDPD $8, Y6, Y5
-	VBROADCASTSD constants<>+672(SB), Y6
-	VADDPD Y6, Y5, Y8
-	VPSLLQ $52, Y8, Y6
-	VMULPD Y6, Y7, Y8
-	VSUBPD Y5, Y4, Y6
-	VBROADCASTSD constants<>+672(SB), Y4
-	VADDPD Y4, Y6, Y5
-	VPSLLQ $52, Y5, Y4
-	VMULPD Y4, Y8, Y5
-	VMULPD Y5, Y2, Y4
-	VBROADCASTSD constants<>+696(SB), Y2
+	VBROADCASTSD constants<>+768(SB), Y5
+	VADDPD Y5, Y4, Y6
+	VPSLLQ $52, Y6, Y5
+	VMULPD Y5, Y7, Y6
+	VSUBPD Y4, Y2, Y5
+	VBROADCASTSD constants<>+768(SB), Y2
+	VADDPD Y2, Y5, Y4
+	VPSLLQ $52, Y4, Y2
+	VMULPD Y2, Y6, Y4
+	VBROADCASTSD constants<>+792(SB), Y2
 	VSUBPD Y4, Y2, Y5
 	VXORPD Y2, Y2, Y2
 	VCMPPD $17, Y2, Y3, Y14
 	VBLENDVPD Y14, Y5, Y4, Y6
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VMULPD Y2, Y6, Y3
 	VMULPD Y0, Y0, Y2
-	VBROADCASTSD constants<>+1384(SB), Y4
+	VBROADCASTSD constants<>+1192(SB), Y4
 	VMULPD Y4, Y2, Y5
-	VBROADCASTSD constants<>+840(SB), Y2
+	VBROADCASTSD constants<>+936(SB), Y2
 	VMINPD Y5, Y2, Y4
-	VBROADCASTSD constants<>+848(SB), Y2
+	VBROADCASTSD constants<>+944(SB), Y2
 	VMAXPD Y4, Y2, Y5
-	VBROADCASTSD constants<>+856(SB), Y2
+	VBROADCASTSD constants<>+952(SB), Y2
 	VMULPD Y2, Y5, Y4
 	VROUNDPD $8, Y4, Y2
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VFMADD231PD Y4, Y2, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y2, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y6
+	VBROADCASTSD constants<>+976(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+904(SB), Y6
+	VBROADCASTSD constants<>+1000(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1016(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1032(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1048(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
 	VBROADCASTSD constants<>+920(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+928(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+936(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+824(SB), Y4
+	VBROADCASTSD constants<>+920(SB), Y4
 	VMULPD Y4, Y2, Y5
 	VROUNDPD $8, Y5, Y4
-	VBROADCASTSD constants<>+672(SB), Y5
+	VBROADCASTSD constants<>+768(SB), Y5
 	VADDPD Y5, Y4, Y7
 	VPSLLQ $52, Y7, Y5
 	VMULPD Y5, Y6, Y7
 	VSUBPD Y4, Y2, Y5
-	VBROADCASTSD constants<>+672(SB), Y2
+	VBROADCASTSD constants<>+768(SB), Y2
 	VADDPD Y2, Y5, Y4
 	VPSLLQ $52, Y4, Y2
 	VMULPD Y2, Y7, Y4
-	VBROADCASTSD constants<>+1400(SB), Y2
+	VBROADCASTSD constants<>+1624(SB), Y2
 	VMULPD Y2, Y4, Y5
 	VMULPD Y0, Y5, Y2
 	VXORPD Y0, Y0, Y0
@@ -25598,146 +13521,81 @@ body4:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapGELUTanh(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VMULPD Y0, Y0, Y1
-	VBROADCASTSD constants<>+1408(SB), Y2
+	VBROADCASTSD constants<>+1632(SB), Y2
 	VMULPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+1416(SB), Y1
+	VBROADCASTSD constants<>+1640(SB), Y1
 	VADDPD Y1, Y3, Y2
 	VMULPD Y0, Y2, Y1
-	VBROADCASTSD constants<>+992(SB), Y2
+	VBROADCASTSD constants<>+1200(SB), Y2
 	VORPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+848(SB), Y2
+	VBROADCASTSD constants<>+944(SB), Y2
 	VMAXPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+856(SB), Y2
+	VBROADCASTSD constants<>+952(SB), Y2
 	VMULPD Y2, Y4, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y5
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+896(SB), Y3
+	VBROADCASTSD constants<>+992(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+904(SB), Y5
+	VBROADCASTSD constants<>+1000(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+912(SB), Y3
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1032(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y4, Y5, Y3
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y4, Y3, Y5
+	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
 	VBROADCASTSD constants<>+920(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+928(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+936(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+952(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+824(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y4, Y5, Y3
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+824(SB), Y3
+	VBROADCASTSD constants<>+920(SB), Y3
 	VMULPD Y3, Y2, Y4
 	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y3, Y6
 	VPSLLQ $52, Y6, Y4
 	VMULPD Y4, Y5, Y6
 	VSUBPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+672(SB), Y2
+	VBROADCASTSD constants<>+768(SB), Y2
 	VADDPD Y2, Y4, Y3
 	VPSLLQ $52, Y3, Y2
 	VMULPD Y2, Y6, Y3
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VCMPPD $17, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y4, Y5
-	VBROADCASTSD constants<>+616(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VADDPD Y1, Y3, Y2
 	VDIVPD Y2, Y5, Y1
 	VMULPD Y0, Y1, Y2
@@ -25745,164 +13603,89 @@ body3:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MapGELUTanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 88(SP)
-	LEAQ 88(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 72(SP)
-	MOVQ R8, 80(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Y0, Y0, Y2
-	VBROADCASTSD constants<>+1408(SB), Y3
+	VBROADCASTSD constants<>+1632(SB), Y3
 	VMULPD Y3, Y2, Y4
-	VBROADCASTSD constants<>+1416(SB), Y3
+	VBROADCASTSD constants<>+1640(SB), Y3
 	VADDPD Y3, Y4, Y5
 	VMULPD Y0, Y5, Y3
-	VBROADCASTSD constants<>+992(SB), Y4
+	VBROADCASTSD constants<>+1200(SB), Y4
 	VORPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+848(SB), Y4
+	VBROADCASTSD constants<>+944(SB), Y4
 	VMAXPD Y5, Y4, Y6
-	VBROADCASTSD constants<>+856(SB), Y4
+	VBROADCASTSD constants<>+952(SB), Y4
 	VMULPD Y4, Y6, Y5
 	VROUNDPD $8, Y5, Y4
-	VBROADCASTSD constants<>+864(SB), Y5
+	VBROADCASTSD constants<>+960(SB), Y5
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+872(SB), Y5
+	VBROADCASTSD constants<>+968(SB), Y5
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+880(SB), Y5
-	VBROADCASTSD constants<>+888(SB), Y7
+	VBROADCASTSD constants<>+976(SB), Y5
+	VBROADCASTSD constants<>+984(SB), Y7
 	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+896(SB), Y5
+	VBROADCASTSD constants<>+992(SB), Y5
 	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+904(SB), Y7
+	VBROADCASTSD constants<>+1000(SB), Y7
 	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+912(SB), Y5
+	VBROADCASTSD constants<>+1008(SB), Y5
+	VFMADD231PD Y6, Y7, Y5
+	VBROADCASTSD constants<>+1016(SB), Y7
+	VFMADD231PD Y6, Y5, Y7
+	VBROADCASTSD constants<>+1024(SB), Y5
+	VFMADD231PD Y6, Y7, Y5
+	VBROADCASTSD constants<>+1032(SB), Y7
+	VFMADD231PD Y6, Y5, Y7
+	VBROADCASTSD constants<>+1040(SB), Y5
+	VFMADD231PD Y6, Y7, Y5
+	VBROADCASTSD constants<>+1048(SB), Y7
+	VFMADD231PD Y6, Y5, Y7
+	VBROADCASTSD constants<>+1056(SB), Y5
 	VFMADD231PD Y6, Y7, Y5
 	VBROADCASTSD constants<>+920(SB), Y7
 	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+928(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+936(SB), Y7
+	VBROADCASTSD constants<>+712(SB), Y7
 	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+944(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+952(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+960(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+824(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y6, Y7, Y5
-	VBROADCASTSD constants<>+616(SB), Y7
-	VFMADD231PD Y6, Y5, Y7
-	VBROADCASTSD constants<>+824(SB), Y5
+	VBROADCASTSD constants<>+920(SB), Y5
 	VMULPD Y5, Y4, Y6
 	VROUNDPD $8, Y6, Y5
-	VBROADCASTSD constants<>+672(SB), Y6
+	VBROADCASTSD constants<>+768(SB), Y6
 	VADDPD Y6, Y5, Y8
 	VPSLLQ $52, Y8, Y6
 	VMULPD Y6, Y7, Y8
 	VSUBPD Y5, Y4, Y6
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y6, Y5
 	VPSLLQ $52, Y5, Y4
 	VMULPD Y4, Y8, Y5
 	VXORPD Y4, Y4, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VCMPPD $17, Y4, Y3, Y14
 	VBLENDVPD Y14, Y5, Y6, Y7
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VADDPD Y3, Y5, Y4
 	VDIVPD Y4, Y7, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VSUBPD Y3, Y4, Y5
 	VMULPD Y5, Y3, Y4
-	VBROADCASTSD constants<>+1424(SB), Y5
+	VBROADCASTSD constants<>+1648(SB), Y5
 	VMULPD Y5, Y2, Y6
-	VBROADCASTSD constants<>+1416(SB), Y2
+	VBROADCASTSD constants<>+1640(SB), Y2
 	VADDPD Y2, Y6, Y5
 	VMULPD Y0, Y5, Y2
 	VMULPD Y2, Y4, Y0
@@ -25916,320 +13699,131 @@ body4:
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y0, Y1, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 72(SP), DI
-	MOVQ 80(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64Sum(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
 	VXORPD Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPD Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VXORPD Y2, Y2, Y2
-	VBLENDVPD Y15, Y1, Y2, Y2
-	VADDPD Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPD Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPD Y2, Y0, Y0
+	BEGIN_PASS_5
+	END_WHOLE_25
+	BEGIN_PARTIAL_16
+	END_PARTIAL_16
+done1:
+	ACROSS_LANES_6
 	MOVQ 0(SP), DI
 	VMOVSD X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64Max(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	VBROADCASTSD constants<>+808(SB), Y0
+	VBROADCASTSD constants<>+904(SB), Y0
 	VXORPD Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_6
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y2, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMAXPD Y0, Y2, Y0
 	VADDPD Y1, Y4, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+808(SB), Y3
+	BEGIN_PARTIAL_17
+effects1:
+	VBROADCASTSD constants<>+904(SB), Y3
 	VBLENDVPD Y15, Y2, Y3, Y3
 	VMAXPD Y0, Y3, Y0
 	VXORPD Y3, Y3, Y3
 	VBLENDVPD Y15, Y4, Y3, Y3
 	VADDPD Y1, Y3, Y1
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y3
 	VMAXPD Y3, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y3
 	VMAXPD Y3, Y0, Y0
-	VPERM2F128 $1, Y1, Y1, Y3
-	VADDPD Y3, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y3
-	VADDPD Y3, Y1, Y1
+	ACROSS_LANES_7
 	VCMPPD $0, Y1, Y1, Y14
 	VBLENDVPD Y14, Y0, Y1, Y2
 	MOVQ 0(SP), DI
 	VMOVSD X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64Min(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	VBROADCASTSD constants<>+800(SB), Y0
+	VBROADCASTSD constants<>+896(SB), Y0
 	VXORPD Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_6
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y2, Y2, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMINPD Y0, Y2, Y0
 	VADDPD Y1, Y4, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+800(SB), Y3
+	BEGIN_PARTIAL_17
+effects1:
+	VBROADCASTSD constants<>+896(SB), Y3
 	VBLENDVPD Y15, Y2, Y3, Y3
 	VMINPD Y0, Y3, Y0
 	VXORPD Y3, Y3, Y3
 	VBLENDVPD Y15, Y4, Y3, Y3
 	VADDPD Y1, Y3, Y1
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y3
 	VMINPD Y3, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y3
 	VMINPD Y3, Y0, Y0
-	VPERM2F128 $1, Y1, Y1, Y3
-	VADDPD Y3, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y3
-	VADDPD Y3, Y1, Y1
+	ACROSS_LANES_7
 	VCMPPD $0, Y1, Y1, Y14
 	VBLENDVPD Y14, Y0, Y1, Y2
 	MOVQ 0(SP), DI
 	VMOVSD X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64TotalAbs(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 	VXORPD Y0, Y0, Y0
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	VBROADCASTSD constants<>+832(SB), Y2
+	BEGIN_PASS_5
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y3
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPD Y0, Y3, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_16
+effects1:
 	VXORPD Y1, Y1, Y1
 	VBLENDVPD Y15, Y3, Y1, Y1
 	VADDPD Y0, Y1, Y0
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VPERM2F128 $1, Y0, Y0, Y1
-	VADDPD Y1, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPD Y1, Y0, Y0
+done1:
+	NEXT_ROW_1
+	ACROSS_LANES_8
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSD X0, 0(DI)
 	VZEROUPPER
@@ -26237,255 +13831,174 @@ done5:
 
 TEXT ·avx2F64SumSquares(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
 	VXORPD Y0, Y0, Y0
-	MOVQ $0, CX
+	BEGIN_PASS_5
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Y1, Y1, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_16
+effects1:
 	VFMADD231PD Y1, Y1, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPD Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPD Y2, Y0, Y0
+done1:
+	ACROSS_LANES_6
 	MOVQ 0(SP), DI
 	VMOVSD X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64LogSumExp(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	VBROADCASTSD constants<>+808(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPD Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+808(SB), Y2
-	VBLENDVPD Y15, Y1, Y2, Y2
-	VMAXPD Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VMAXPD Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VMAXPD Y2, Y0, Y0
-	VBROADCASTSD constants<>+832(SB), Y1
+	VBROADCASTSD constants<>+904(SB), Y0
+	BEGIN_PASS_5
+	END_WHOLE_26
+	BEGIN_PARTIAL_16
+	END_PARTIAL_17
+done1:
+	ACROSS_LANES_9
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+800(SB), Y1
+	VBROADCASTSD constants<>+896(SB), Y1
 	VXORPD Y3, Y3, Y3
 	VCMPPD $0, Y1, Y2, Y14
 	VBLENDVPD Y14, Y3, Y0, Y4
 	VXORPD Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body7:
+	BEGIN_PASS_7
 	VSUBPD Y4, Y1, Y2
-	VBROADCASTSD constants<>+840(SB), Y1
+	VBROADCASTSD constants<>+936(SB), Y1
 	VMINPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+848(SB), Y1
+	VBROADCASTSD constants<>+944(SB), Y1
 	VMAXPD Y3, Y1, Y2
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y2, Y3
 	VROUNDPD $8, Y3, Y1
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+880(SB), Y3
-	VBROADCASTSD constants<>+888(SB), Y5
+	VBROADCASTSD constants<>+976(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y5
 	VFMADD231PD Y2, Y3, Y5
-	VBROADCASTSD constants<>+896(SB), Y3
+	VBROADCASTSD constants<>+992(SB), Y3
 	VFMADD231PD Y2, Y5, Y3
-	VBROADCASTSD constants<>+904(SB), Y5
+	VBROADCASTSD constants<>+1000(SB), Y5
 	VFMADD231PD Y2, Y3, Y5
-	VBROADCASTSD constants<>+912(SB), Y3
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y2, Y5, Y3
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y2, Y3, Y5
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y2, Y5, Y3
+	VBROADCASTSD constants<>+1032(SB), Y5
+	VFMADD231PD Y2, Y3, Y5
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y2, Y5, Y3
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y2, Y3, Y5
+	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y2, Y5, Y3
 	VBROADCASTSD constants<>+920(SB), Y5
 	VFMADD231PD Y2, Y3, Y5
-	VBROADCASTSD constants<>+928(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VFMADD231PD Y2, Y5, Y3
-	VBROADCASTSD constants<>+936(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VFMADD231PD Y2, Y3, Y5
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y2, Y5, Y3
-	VBROADCASTSD constants<>+952(SB), Y5
-	VFMADD231PD Y2, Y3, Y5
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y2, Y5, Y3
-	VBROADCASTSD constants<>+824(SB), Y5
-	VFMADD231PD Y2, Y3, Y5
-	VBROADCASTSD constants<>+616(SB), Y3
-	VFMADD231PD Y2, Y5, Y3
-	VBROADCASTSD constants<>+616(SB), Y5
-	VFMADD231PD Y2, Y3, Y5
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VMULPD Y2, Y1, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y2, Y6
 	VPSLLQ $52, Y6, Y3
 	VMULPD Y3, Y5, Y6
 	VSUBPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+672(SB), Y1
+	VBROADCASTSD constants<>+768(SB), Y1
 	VADDPD Y1, Y3, Y2
 	VPSLLQ $52, Y2, Y1
 	VMULPD Y1, Y6, Y2
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPD Y0, Y2, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPD Y1, Y1, Y1
 	VBLENDVPD Y15, Y2, Y1, Y1
 	VADDPD Y0, Y1, Y0
-done10:
-	VPERM2F128 $1, Y0, Y0, Y1
-	VADDPD Y1, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPD Y1, Y0, Y0
-	VBROADCASTSD constants<>+632(SB), Y1
+done2:
+	ACROSS_LANES_8
+	VBROADCASTSD constants<>+728(SB), Y1
 	VMULPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+640(SB), Y1
+	VBROADCASTSD constants<>+736(SB), Y1
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y3
-	VBROADCASTSD constants<>+648(SB), Y1
+	VBROADCASTSD constants<>+744(SB), Y1
 	VPADDQ Y1, Y3, Y2
 	VPSRLQ $52, Y2, Y1
-	VBROADCASTSD constants<>+656(SB), Y3
+	VBROADCASTSD constants<>+752(SB), Y3
 	VORPD Y3, Y1, Y5
-	VBROADCASTSD constants<>+640(SB), Y1
-	VBROADCASTSD constants<>+664(SB), Y3
-	VBROADCASTSD constants<>+672(SB), Y6
+	VBROADCASTSD constants<>+736(SB), Y1
+	VBROADCASTSD constants<>+760(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y6
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y3, Y6, Y7
 	VSUBPD Y7, Y5, Y1
-	VBROADCASTSD constants<>+680(SB), Y3
+	VBROADCASTSD constants<>+776(SB), Y3
 	VANDPD Y3, Y2, Y5
-	VBROADCASTSD constants<>+688(SB), Y2
+	VBROADCASTSD constants<>+784(SB), Y2
 	VPADDQ Y2, Y5, Y3
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y2, Y3, Y5
-	VBROADCASTSD constants<>+696(SB), Y2
+	VBROADCASTSD constants<>+792(SB), Y2
 	VADDPD Y2, Y5, Y3
 	VDIVPD Y3, Y5, Y2
 	VMULPD Y2, Y2, Y3
-	VBROADCASTSD constants<>+704(SB), Y6
-	VBROADCASTSD constants<>+712(SB), Y7
+	VBROADCASTSD constants<>+800(SB), Y6
+	VBROADCASTSD constants<>+808(SB), Y7
 	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+720(SB), Y6
+	VBROADCASTSD constants<>+816(SB), Y6
 	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+728(SB), Y7
+	VBROADCASTSD constants<>+824(SB), Y7
 	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+736(SB), Y6
+	VBROADCASTSD constants<>+832(SB), Y6
 	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+744(SB), Y7
+	VBROADCASTSD constants<>+840(SB), Y7
 	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+752(SB), Y6
+	VBROADCASTSD constants<>+848(SB), Y6
 	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+760(SB), Y7
+	VBROADCASTSD constants<>+856(SB), Y7
 	VFMADD231PD Y3, Y6, Y7
-	VBROADCASTSD constants<>+768(SB), Y6
+	VBROADCASTSD constants<>+864(SB), Y6
 	VFMADD231PD Y3, Y7, Y6
-	VBROADCASTSD constants<>+776(SB), Y7
+	VBROADCASTSD constants<>+872(SB), Y7
 	VFMADD231PD Y3, Y6, Y7
 	VMULPD Y7, Y3, Y6
 	VSUBPD Y5, Y6, Y3
-	VBROADCASTSD constants<>+784(SB), Y6
+	VBROADCASTSD constants<>+880(SB), Y6
 	VMULPD Y6, Y1, Y7
 	VFMADD231PD Y3, Y2, Y7
 	VADDPD Y5, Y7, Y2
-	VBROADCASTSD constants<>+792(SB), Y3
+	VBROADCASTSD constants<>+888(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+800(SB), Y1
+	VBROADCASTSD constants<>+896(SB), Y1
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y3
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+808(SB), Y2
-	VBROADCASTSD constants<>+816(SB), Y5
+	VBROADCASTSD constants<>+904(SB), Y2
+	VBROADCASTSD constants<>+912(SB), Y5
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y5, Y6
 	VXORPD Y1, Y1, Y1
@@ -26494,827 +14007,482 @@ done10:
 	VADDPD Y4, Y2, Y0
 	MOVQ 0(SP), DI
 	VMOVSD X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64Softmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	VBROADCASTSD constants<>+808(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPD Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+808(SB), Y2
-	VBLENDVPD Y15, Y1, Y2, Y2
-	VMAXPD Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VMAXPD Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VMAXPD Y2, Y0, Y0
+	VBROADCASTSD constants<>+904(SB), Y0
+	BEGIN_PASS_5
+	END_WHOLE_26
+	BEGIN_PARTIAL_16
+	END_PARTIAL_17
+done1:
+	ACROSS_LANES_9
 	VXORPD Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
+	BEGIN_PASS_8
 	VSUBPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+856(SB), Y2
+	VBROADCASTSD constants<>+952(SB), Y2
 	VMULPD Y2, Y3, Y4
 	VROUNDPD $8, Y4, Y2
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VMOVAPS Y3, Y5
 	VFMADD231PD Y4, Y2, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y2, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y6
+	VBROADCASTSD constants<>+976(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+904(SB), Y6
+	VBROADCASTSD constants<>+1000(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1016(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1032(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1048(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
 	VBROADCASTSD constants<>+920(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+928(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+936(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y2, Y5
 	VPSLLQ $52, Y5, Y2
 	VMULPD Y2, Y6, Y4
-	VBROADCASTSD constants<>+1432(SB), Y2
+	VBROADCASTSD constants<>+1656(SB), Y2
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y2, Y3, Y14
 	VBLENDVPD Y14, Y5, Y4, Y6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Y6, 0(DI)(CX*1)
 	VADDPD Y1, Y6, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_18
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y6, Y15, 0(DI)(CX*1)
 	VXORPD Y2, Y2, Y2
 	VBLENDVPD Y15, Y6, Y2, Y2
 	VADDPD Y1, Y2, Y1
-done10:
-	VPERM2F128 $1, Y1, Y1, Y2
-	VADDPD Y2, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y2
-	VADDPD Y2, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y0
+done2:
+	ACROSS_LANES_10
+	VBROADCASTSD constants<>+712(SB), Y0
 	VDIVPD Y1, Y0, Y2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body12:
+	BEGIN_PASS_9
 	VMULPD Y2, Y0, Y1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_19
+	END_PARTIAL_18
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64SoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
 	VXORPD Y0, Y0, Y0
-	MOVQ $0, CX
+	BEGIN_PASS_10
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Y2, Y1, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	MOVQ 16(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Y2, Y1, Y0
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y3
 	VADDPD Y3, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y3
 	VADDPD Y3, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
+	BEGIN_PASS_11
 	VSUBPD Y0, Y1, Y3
 	VBROADCASTSD (Args_Scalars+0)(AX), Y1
 	VMULPD Y1, Y2, Y4
 	VMULPD Y4, Y3, Y1
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	END_WHOLE_9
+	BEGIN_PARTIAL_20
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64LogSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	VBROADCASTSD constants<>+808(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPD Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+808(SB), Y2
-	VBLENDVPD Y15, Y1, Y2, Y2
-	VMAXPD Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VMAXPD Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VMAXPD Y2, Y0, Y0
+	VBROADCASTSD constants<>+904(SB), Y0
+	BEGIN_PASS_5
+	END_WHOLE_26
+	BEGIN_PARTIAL_16
+	END_PARTIAL_17
+done1:
+	ACROSS_LANES_9
 	VXORPD Y1, Y1, Y1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
+	BEGIN_PASS_8
 	VSUBPD Y0, Y2, Y3
-	VBROADCASTSD constants<>+856(SB), Y2
+	VBROADCASTSD constants<>+952(SB), Y2
 	VMULPD Y2, Y3, Y4
 	VROUNDPD $8, Y4, Y2
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VMOVAPS Y3, Y5
 	VFMADD231PD Y4, Y2, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y2, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y6
+	VBROADCASTSD constants<>+976(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+904(SB), Y6
+	VBROADCASTSD constants<>+1000(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1016(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1032(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1048(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
 	VBROADCASTSD constants<>+920(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+928(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+936(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y2, Y5
 	VPSLLQ $52, Y5, Y2
 	VMULPD Y2, Y6, Y4
-	VBROADCASTSD constants<>+1432(SB), Y2
+	VBROADCASTSD constants<>+1656(SB), Y2
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y2, Y3, Y14
 	VBLENDVPD Y14, Y5, Y4, Y6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPD Y1, Y6, Y1
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_18
+effects2:
 	VXORPD Y2, Y2, Y2
 	VBLENDVPD Y15, Y6, Y2, Y2
 	VADDPD Y1, Y2, Y1
-done10:
-	VPERM2F128 $1, Y1, Y1, Y2
-	VADDPD Y2, Y1, Y1
-	VPERMILPS $0x4e, Y1, Y2
-	VADDPD Y2, Y1, Y1
-	VBROADCASTSD constants<>+632(SB), Y2
+done2:
+	ACROSS_LANES_10
+	VBROADCASTSD constants<>+728(SB), Y2
 	VMULPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+640(SB), Y2
+	VBROADCASTSD constants<>+736(SB), Y2
 	VCMPPD $17, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y1, Y4
-	VBROADCASTSD constants<>+648(SB), Y2
+	VBROADCASTSD constants<>+744(SB), Y2
 	VPADDQ Y2, Y4, Y3
 	VPSRLQ $52, Y3, Y2
-	VBROADCASTSD constants<>+656(SB), Y4
+	VBROADCASTSD constants<>+752(SB), Y4
 	VORPD Y4, Y2, Y5
-	VBROADCASTSD constants<>+640(SB), Y2
-	VBROADCASTSD constants<>+664(SB), Y4
-	VBROADCASTSD constants<>+672(SB), Y6
+	VBROADCASTSD constants<>+736(SB), Y2
+	VBROADCASTSD constants<>+760(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y6
 	VCMPPD $17, Y2, Y1, Y14
 	VBLENDVPD Y14, Y4, Y6, Y7
 	VSUBPD Y7, Y5, Y2
-	VBROADCASTSD constants<>+680(SB), Y4
+	VBROADCASTSD constants<>+776(SB), Y4
 	VANDPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+688(SB), Y3
+	VBROADCASTSD constants<>+784(SB), Y3
 	VPADDQ Y3, Y5, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VSUBPD Y3, Y4, Y5
-	VBROADCASTSD constants<>+696(SB), Y3
+	VBROADCASTSD constants<>+792(SB), Y3
 	VADDPD Y3, Y5, Y4
 	VDIVPD Y4, Y5, Y3
 	VMULPD Y3, Y3, Y4
-	VBROADCASTSD constants<>+704(SB), Y6
-	VBROADCASTSD constants<>+712(SB), Y7
+	VBROADCASTSD constants<>+800(SB), Y6
+	VBROADCASTSD constants<>+808(SB), Y7
 	VFMADD231PD Y4, Y6, Y7
-	VBROADCASTSD constants<>+720(SB), Y6
+	VBROADCASTSD constants<>+816(SB), Y6
 	VFMADD231PD Y4, Y7, Y6
-	VBROADCASTSD constants<>+728(SB), Y7
+	VBROADCASTSD constants<>+824(SB), Y7
 	VFMADD231PD Y4, Y6, Y7
-	VBROADCASTSD constants<>+736(SB), Y6
+	VBROADCASTSD constants<>+832(SB), Y6
 	VFMADD231PD Y4, Y7, Y6
-	VBROADCASTSD constants<>+744(SB), Y7
+	VBROADCASTSD constants<>+840(SB), Y7
 	VFMADD231PD Y4, Y6, Y7
-	VBROADCASTSD constants<>+752(SB), Y6
+	VBROADCASTSD constants<>+848(SB), Y6
 	VFMADD231PD Y4, Y7, Y6
-	VBROADCASTSD constants<>+760(SB), Y7
+	VBROADCASTSD constants<>+856(SB), Y7
 	VFMADD231PD Y4, Y6, Y7
-	VBROADCASTSD constants<>+768(SB), Y6
+	VBROADCASTSD constants<>+864(SB), Y6
 	VFMADD231PD Y4, Y7, Y6
-	VBROADCASTSD constants<>+776(SB), Y7
+	VBROADCASTSD constants<>+872(SB), Y7
 	VFMADD231PD Y4, Y6, Y7
 	VMULPD Y7, Y4, Y6
 	VSUBPD Y5, Y6, Y4
-	VBROADCASTSD constants<>+784(SB), Y6
+	VBROADCASTSD constants<>+880(SB), Y6
 	VMULPD Y6, Y2, Y7
 	VFMADD231PD Y4, Y3, Y7
 	VADDPD Y5, Y7, Y3
-	VBROADCASTSD constants<>+792(SB), Y4
+	VBROADCASTSD constants<>+888(SB), Y4
 	VFMADD231PD Y4, Y2, Y3
-	VBROADCASTSD constants<>+800(SB), Y2
+	VBROADCASTSD constants<>+896(SB), Y2
 	VCMPPD $17, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y1, Y4
 	VXORPD Y2, Y2, Y2
-	VBROADCASTSD constants<>+808(SB), Y3
-	VBROADCASTSD constants<>+816(SB), Y5
+	VBROADCASTSD constants<>+904(SB), Y3
+	VBROADCASTSD constants<>+912(SB), Y5
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y3, Y5, Y6
 	VXORPD Y2, Y2, Y2
 	VCMPPD $18, Y2, Y1, Y14
 	VBLENDVPD Y14, Y6, Y4, Y3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body12:
+	BEGIN_PASS_12
 	VSUBPD Y0, Y1, Y2
 	VSUBPD Y3, Y2, Y1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_8
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body3
+	END_PARTIAL_18
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64LogSoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
 	VXORPD Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPD Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	BEGIN_PASS_13
+	END_WHOLE_25
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 16(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VXORPD Y2, Y2, Y2
-	VBLENDVPD Y15, Y1, Y2, Y2
-	VADDPD Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPD Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPD Y2, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body7:
-	VBROADCASTSD constants<>+856(SB), Y3
+	JMP body1
+	END_PARTIAL_16
+done1:
+	ACROSS_LANES_6
+	BEGIN_PASS_11
+	VBROADCASTSD constants<>+952(SB), Y3
 	VMULPD Y3, Y2, Y4
 	VROUNDPD $8, Y4, Y3
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VMOVAPS Y2, Y5
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y3, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y6
+	VBROADCASTSD constants<>+976(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+904(SB), Y6
+	VBROADCASTSD constants<>+1000(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1016(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1032(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1048(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
 	VBROADCASTSD constants<>+920(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+928(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+936(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y3, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y6, Y4
-	VBROADCASTSD constants<>+1432(SB), Y3
+	VBROADCASTSD constants<>+1656(SB), Y3
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y3, Y2, Y14
 	VBLENDVPD Y14, Y5, Y4, Y6
 	VMULPD Y0, Y6, Y2
 	VSUBPD Y2, Y1, Y3
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body7
-effects9:
+	END_WHOLE_10
+	BEGIN_PARTIAL_20
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MaskedSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	VBROADCASTSD constants<>+808(SB), Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	VBROADCASTSD constants<>+904(SB), Y0
+	BEGIN_PASS_14
 	VADDPD Y1, Y2, Y3
-	VBROADCASTSD constants<>+808(SB), Y2
-	VBROADCASTSD constants<>+808(SB), Y4
+	VBROADCASTSD constants<>+904(SB), Y2
+	VBROADCASTSD constants<>+904(SB), Y4
 	VCMPPD $0, Y2, Y1, Y14
 	VBLENDVPD Y14, Y4, Y3, Y5
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	MOVQ 0(SP), DI
 	VMOVUPS Y5, 0(DI)(CX*1)
 	VMAXPD Y0, Y5, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y5, Y15, 0(DI)(CX*1)
-	VBROADCASTSD constants<>+808(SB), Y1
+	VBROADCASTSD constants<>+904(SB), Y1
 	VBLENDVPD Y15, Y5, Y1, Y1
 	VMAXPD Y0, Y1, Y0
-done5:
+done1:
 	VPERM2F128 $1, Y0, Y0, Y1
 	VMAXPD Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
 	VMAXPD Y1, Y0, Y0
-	VBROADCASTSD constants<>+808(SB), Y1
+	VBROADCASTSD constants<>+904(SB), Y1
 	VXORPD Y2, Y2, Y2
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y0, Y3
 	VXORPD Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body7:
+	BEGIN_PASS_15
 	VSUBPD Y3, Y1, Y2
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y2, Y4
 	VROUNDPD $8, Y4, Y1
-	VBROADCASTSD constants<>+864(SB), Y4
+	VBROADCASTSD constants<>+960(SB), Y4
 	VMOVAPS Y2, Y5
 	VFMADD231PD Y4, Y1, Y5
-	VBROADCASTSD constants<>+872(SB), Y4
+	VBROADCASTSD constants<>+968(SB), Y4
 	VFMADD231PD Y4, Y1, Y5
-	VBROADCASTSD constants<>+880(SB), Y4
-	VBROADCASTSD constants<>+888(SB), Y6
+	VBROADCASTSD constants<>+976(SB), Y4
+	VBROADCASTSD constants<>+984(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+904(SB), Y6
+	VBROADCASTSD constants<>+1000(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1016(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1032(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y5, Y6, Y4
+	VBROADCASTSD constants<>+1048(SB), Y6
+	VFMADD231PD Y5, Y4, Y6
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
 	VBROADCASTSD constants<>+920(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+928(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+936(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y5, Y6, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
-	VFMADD231PD Y5, Y4, Y6
-	VBROADCASTSD constants<>+672(SB), Y4
+	VBROADCASTSD constants<>+768(SB), Y4
 	VADDPD Y4, Y1, Y5
 	VPSLLQ $52, Y5, Y1
 	VMULPD Y1, Y6, Y4
-	VBROADCASTSD constants<>+1432(SB), Y1
+	VBROADCASTSD constants<>+1656(SB), Y1
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y1, Y2, Y14
 	VBLENDVPD Y14, Y5, Y4, Y6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Y6, 0(DI)(CX*1)
 	VADDPD Y0, Y6, Y0
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y6, Y15, 0(DI)(CX*1)
 	VXORPD Y1, Y1, Y1
 	VBLENDVPD Y15, Y6, Y1, Y1
 	VADDPD Y0, Y1, Y0
-done10:
-	VPERM2F128 $1, Y0, Y0, Y1
-	VADDPD Y1, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPD Y1, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y1
+done2:
+	ACROSS_LANES_8
+	VBROADCASTSD constants<>+712(SB), Y1
 	VDIVPD Y0, Y1, Y2
 	VXORPD Y1, Y1, Y1
 	VCMPPD $0, Y1, Y0, Y14
 	VBLENDVPD Y14, Y0, Y2, Y3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body12:
+	BEGIN_PASS_9
 	VMULPD Y3, Y0, Y1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_19
+	END_PARTIAL_18
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
@@ -27325,7 +14493,7 @@ TEXT ·avx2F64Dot1(SB), 0, $48-8
 	ANDQ SI, R8
 	VMOVQ R8, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	IMULQ $8, SI
 	MOVQ $-32, DX
 	ANDQ SI, DX
@@ -27347,23 +14515,9 @@ TEXT ·avx2F64Dot1(SB), 0, $48-8
 	VXORPD Y2, Y2, Y2
 	VXORPD Y3, Y3, Y3
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_16
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y6
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y7
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Y4, Y8, Y0
 	VFMADD231PD Y5, Y8, Y1
 	VFMADD231PD Y6, Y8, Y2
@@ -27371,9 +14525,9 @@ body2:
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y4
 	MOVQ 16(SP), DI
@@ -27384,40 +14538,14 @@ partial3:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y7
 	MOVQ 40(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y8
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Y4, Y8, Y0
 	VFMADD231PD Y5, Y8, Y1
 	VFMADD231PD Y6, Y8, Y2
 	VFMADD231PD Y7, Y8, Y3
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_5
 	VPERM2F128 $1, Y0, Y0, Y4
 	VADDPD Y4, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y4
@@ -27447,30 +14575,7 @@ done5:
 
 TEXT ·avx2F64Dot2(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_10
 	VXORPD Y0, Y0, Y0
 	VXORPD Y1, Y1, Y1
 	VXORPD Y2, Y2, Y2
@@ -27480,25 +14585,9 @@ TEXT ·avx2F64Dot2(SB), 0, $56-8
 	VXORPD Y6, Y6, Y6
 	VXORPD Y7, Y7, Y7
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_17
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y9
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y10
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y11
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y12
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y13
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Y8, Y12, Y0
 	VFMADD231PD Y9, Y12, Y1
 	VFMADD231PD Y10, Y12, Y2
@@ -27510,9 +14599,9 @@ body2:
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y8
 	MOVQ 16(SP), DI
@@ -27525,8 +14614,8 @@ partial3:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y12
 	MOVQ 48(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y13
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Y8, Y12, Y0
 	VFMADD231PD Y9, Y12, Y1
 	VFMADD231PD Y10, Y12, Y2
@@ -27535,38 +14624,8 @@ effects4:
 	VFMADD231PD Y9, Y13, Y5
 	VFMADD231PD Y10, Y13, Y6
 	VFMADD231PD Y11, Y13, Y7
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_6
 	VPERM2F128 $1, Y0, Y0, Y8
 	VADDPD Y8, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y8
@@ -27620,243 +14679,61 @@ done5:
 
 TEXT ·avx2F64Affine(SB), 0, $232-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 104(SP)
-	LEAQ 104(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 88(SP)
-	MOVQ R8, 96(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 152(SP)
-	LEAQ 152(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 136(SP)
-	MOVQ R8, 144(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 200(SP)
-	LEAQ 200(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 184(SP)
-	MOVQ R8, 192(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y3
-body6:
+	PREPARE_REPEATS_8
+	BEGIN_PASS_4
 	VSUBPD Y1, Y0, Y4
 	VFMADD231PD Y2, Y4, Y3
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	MOVQ 184(SP), DI
-	MOVQ 192(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_15
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64LayerNorm(SB), 0, $40-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_9
 row:
 	VXORPD Y0, Y0, Y0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPD Y0, Y1, Y0
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	VXORPD Y2, Y2, Y2
-	VBLENDVPD Y15, Y1, Y2, Y2
-	VADDPD Y0, Y2, Y0
-done5:
-	VPERM2F128 $1, Y0, Y0, Y2
-	VADDPD Y2, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y2
-	VADDPD Y2, Y0, Y0
+	BEGIN_PASS_5
+	END_WHOLE_25
+	BEGIN_PARTIAL_16
+	END_PARTIAL_16
+done1:
+	ACROSS_LANES_6
 	VBROADCASTSD (Args_Scalars+8)(AX), Y1
 	VMULPD Y1, Y0, Y2
 	VBROADCASTSD (Args_Scalars+0)(AX), Y0
 	VDIVPD Y0, Y2, Y1
 	VXORPD Y0, Y0, Y0
 	VXORPD Y2, Y2, Y2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-body7:
+	BEGIN_PASS_18
 	VSUBPD Y1, Y3, Y4
 	VMULPD Y4, Y4, Y3
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPD Y0, Y4, Y0
 	VADDPD Y2, Y3, Y2
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPD Y5, Y5, Y5
 	VBLENDVPD Y15, Y4, Y5, Y5
 	VADDPD Y0, Y5, Y0
 	VXORPD Y5, Y5, Y5
 	VBLENDVPD Y15, Y3, Y5, Y5
 	VADDPD Y2, Y5, Y2
-done10:
+done2:
 	VPERM2F128 $1, Y0, Y0, Y5
 	VADDPD Y5, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y5
@@ -27878,7 +14755,7 @@ done10:
 	VBROADCASTSD (Args_Scalars+16)(AX), Y0
 	VADDPD Y0, Y4, Y2
 	VSQRTPD Y2, Y0
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VDIVPD Y0, Y2, Y4
 	MOVQ 16(SP), DI
 	VMOVSD X1, 0(DI)
@@ -27886,65 +14763,27 @@ done10:
 	VMOVSD X3, 8(DI)
 	MOVQ 16(SP), DI
 	VMOVSD X4, 16(DI)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-body12:
+	BEGIN_PASS_19
 	VSUBPD Y1, Y0, Y6
 	VSUBPD Y3, Y6, Y0
 	VMULPD Y4, Y0, Y6
 	VFMADD231PD Y2, Y6, Y5
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_11
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 24(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
 	MOVQ 32(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y5
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y5, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
@@ -27955,7 +14794,7 @@ TEXT ·avx2F64LayerNormBackward(SB), 0, $64-8
 	ANDQ SI, R8
 	VMOVQ R8, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	IMULQ $8, SI
 	MOVQ $-32, DX
 	ANDQ SI, DX
@@ -27985,21 +14824,7 @@ row:
 	VBROADCASTSD 16(DI), Y2
 	VXORPD Y3, Y3, Y3
 	VXORPD Y4, Y4, Y4
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y6
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y7
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y9
-body2:
+	BEGIN_PASS_20
 	VSUBPD Y0, Y6, Y10
 	VSUBPD Y1, Y10, Y6
 	VMULPD Y2, Y6, Y10
@@ -28008,7 +14833,7 @@ body2:
 	VFMADD231PD Y10, Y5, Y8
 	VADDPD Y5, Y9, Y10
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPD Y3, Y6, Y3
 	VADDPD Y4, Y7, Y4
 	MOVQ 40(SP), DI
@@ -28018,9 +14843,9 @@ body2:
 	LEAQ 32(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 32(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y5
 	MOVQ 8(SP), DI
@@ -28031,8 +14856,8 @@ partial3:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y8
 	MOVQ 48(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y9
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VXORPD Y5, Y5, Y5
 	VBLENDVPD Y15, Y6, Y5, Y5
 	VADDPD Y3, Y5, Y3
@@ -28043,7 +14868,7 @@ effects4:
 	VMASKMOVPD Y8, Y15, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMASKMOVPD Y10, Y15, 0(DI)(CX*1)
-done5:
+done1:
 	VPERM2F128 $1, Y3, Y3, Y5
 	VADDPD Y5, Y3, Y3
 	VPERMILPS $0x4e, Y3, Y5
@@ -28058,19 +14883,7 @@ done5:
 	VDIVPD Y3, Y6, Y5
 	VBROADCASTSD (Args_Scalars+0)(AX), Y3
 	VDIVPD Y3, Y4, Y6
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y7
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y8
-body7:
+	BEGIN_PASS_21
 	VMULPD Y4, Y3, Y9
 	VSUBPD Y0, Y7, Y3
 	VSUBPD Y1, Y3, Y4
@@ -28079,16 +14892,10 @@ body7:
 	VFMADD231PD Y6, Y3, Y4
 	VSUBPD Y4, Y9, Y3
 	VFMADD231PD Y2, Y3, Y8
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Y8, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_12
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 32(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
 	MOVQ 24(SP), DI
@@ -28097,71 +14904,18 @@ partial8:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y7
 	MOVQ 56(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y8
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y8, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_7
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MaxPool(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_9
 row:
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
@@ -28199,23 +14953,7 @@ ready2:
 ready3:
 	MOVQ DI, 136(SP)
 	MOVQ R8, 144(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	BEGIN_PASS_22
 	VMAXPD Y0, Y2, Y3
 	VCMPPD $0, Y2, Y2, Y14
 	VBLENDVPD Y14, Y3, Y2, Y4
@@ -28225,18 +14963,10 @@ body5:
 	VBROADCASTSD (Args_Scalars+0)(AX), Y0
 	VCMPPD $0, Y2, Y2, Y14
 	VBLENDVPD Y14, Y5, Y0, Y1
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_13
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 40(SP), DI
 	MOVQ 48(SP), R8
 	ANDQ CX, R8
@@ -28249,128 +14979,32 @@ partial6:
 	MOVQ 144(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
 	MOVQ 8(SP), DI
 	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64MaxPoolBackward(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 96(SP)
-	LEAQ 96(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 80(SP)
-	MOVQ R8, 88(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 144(SP)
-	LEAQ 144(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 128(SP)
-	MOVQ R8, 136(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Y2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_23
 	VBROADCASTSD (Args_Scalars+0)(AX), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $0, Y3, Y0, Y14
 	VBLENDVPD Y14, Y1, Y4, Y5
 	VADDPD Y2, Y5, Y0
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 128(SP), DI
 	MOVQ 136(SP), R8
 	ANDQ CX, R8
@@ -28383,463 +15017,346 @@ partial6:
 	MOVQ 40(SP), R8
 	ANDQ CX, R8
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_10
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body2:
-	VBROADCASTSD constants<>+992(SB), Y1
+	BEGIN_PASS_24
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VORPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y1
+	VBROADCASTSD constants<>+944(SB), Y1
 	VMAXPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y3, Y2
 	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+864(SB), Y2
+	VBROADCASTSD constants<>+960(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
+	VBROADCASTSD constants<>+968(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+896(SB), Y2
+	VBROADCASTSD constants<>+992(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+1000(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+912(SB), Y2
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1056(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+928(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+936(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VMULPD Y2, Y1, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y2, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y4, Y5
 	VSUBPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+672(SB), Y1
+	VBROADCASTSD constants<>+768(SB), Y1
 	VADDPD Y1, Y3, Y2
 	VPSLLQ $52, Y2, Y1
 	VMULPD Y1, Y5, Y2
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VADDPD Y0, Y2, Y1
 	VDIVPD Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
+	JMP body1
+	END_PARTIAL_11
+done1:
+	BEGIN_PASS_25
+	VBROADCASTSD constants<>+1200(SB), Y1
+	VORPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+944(SB), Y1
+	VMAXPD Y2, Y1, Y3
+	VBROADCASTSD constants<>+952(SB), Y1
+	VMULPD Y1, Y3, Y2
+	VROUNDPD $8, Y2, Y1
+	VBROADCASTSD constants<>+960(SB), Y2
+	VFMADD231PD Y2, Y1, Y3
+	VBROADCASTSD constants<>+968(SB), Y2
+	VFMADD231PD Y2, Y1, Y3
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+992(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1056(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+712(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+920(SB), Y2
+	VMULPD Y2, Y1, Y3
+	VROUNDPD $8, Y3, Y2
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y2, Y5
+	VPSLLQ $52, Y5, Y3
+	VMULPD Y3, Y4, Y5
+	VSUBPD Y2, Y1, Y3
+	VBROADCASTSD constants<>+768(SB), Y1
+	VADDPD Y1, Y3, Y2
+	VPSLLQ $52, Y2, Y1
+	VMULPD Y1, Y5, Y2
+	VXORPD Y1, Y1, Y1
+	VBROADCASTSD constants<>+712(SB), Y3
+	VCMPPD $17, Y1, Y0, Y14
+	VBLENDVPD Y14, Y2, Y3, Y4
+	VBROADCASTSD constants<>+712(SB), Y0
+	VADDPD Y0, Y2, Y1
+	VDIVPD Y1, Y4, Y0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body7:
-	VBROADCASTSD constants<>+992(SB), Y1
-	VORPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y1
-	VMAXPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+856(SB), Y1
-	VMULPD Y1, Y3, Y2
-	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+864(SB), Y2
-	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
-	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+896(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+904(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+912(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+920(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+928(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+936(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
-	VMULPD Y2, Y1, Y3
-	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
-	VADDPD Y3, Y2, Y5
-	VPSLLQ $52, Y5, Y3
-	VMULPD Y3, Y4, Y5
-	VSUBPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+672(SB), Y1
-	VADDPD Y1, Y3, Y2
-	VPSLLQ $52, Y2, Y1
-	VMULPD Y1, Y5, Y2
-	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
-	VCMPPD $17, Y1, Y0, Y14
-	VBLENDVPD Y14, Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y0
-	VADDPD Y0, Y2, Y1
-	VDIVPD Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body12:
+	END_PARTIAL_19
+done2:
+	BEGIN_PASS_26
 	VADDPD Y0, Y0, Y1
-	VBROADCASTSD constants<>+992(SB), Y2
+	VBROADCASTSD constants<>+1200(SB), Y2
 	VORPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+968(SB), Y1
+	VBROADCASTSD constants<>+1064(SB), Y1
 	VMAXPD Y3, Y1, Y2
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y2, Y3
 	VROUNDPD $8, Y3, Y1
-	VBROADCASTSD constants<>+864(SB), Y3
+	VBROADCASTSD constants<>+960(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+872(SB), Y3
+	VBROADCASTSD constants<>+968(SB), Y3
 	VFMADD231PD Y3, Y1, Y2
-	VBROADCASTSD constants<>+976(SB), Y3
-	VBROADCASTSD constants<>+880(SB), Y4
+	VBROADCASTSD constants<>+1072(SB), Y3
+	VBROADCASTSD constants<>+976(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+888(SB), Y3
+	VBROADCASTSD constants<>+984(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+896(SB), Y4
+	VBROADCASTSD constants<>+992(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+904(SB), Y3
+	VBROADCASTSD constants<>+1000(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+912(SB), Y4
+	VBROADCASTSD constants<>+1008(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1016(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1024(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1032(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1040(SB), Y4
+	VFMADD231PD Y2, Y3, Y4
+	VBROADCASTSD constants<>+1048(SB), Y3
+	VFMADD231PD Y2, Y4, Y3
+	VBROADCASTSD constants<>+1056(SB), Y4
 	VFMADD231PD Y2, Y3, Y4
 	VBROADCASTSD constants<>+920(SB), Y3
 	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+928(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+936(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+944(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+952(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
-	VBROADCASTSD constants<>+960(SB), Y4
-	VFMADD231PD Y2, Y3, Y4
-	VBROADCASTSD constants<>+824(SB), Y3
-	VFMADD231PD Y2, Y4, Y3
 	VMULPD Y2, Y2, Y4
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y1, Y4
 	VPSLLQ $52, Y4, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VSUBPD Y3, Y1, Y4
 	VFMADD231PD Y1, Y2, Y4
-	VBROADCASTSD constants<>+696(SB), Y1
+	VBROADCASTSD constants<>+792(SB), Y1
 	VADDPD Y1, Y4, Y2
 	VDIVPD Y2, Y4, Y1
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+992(SB), Y1
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VANDPD Y1, Y0, Y2
 	VORPD Y2, Y3, Y0
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 16(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_15
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 16(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 16(SP), DI
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial18
-whole16:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-body17:
-	VBROADCASTSD constants<>+992(SB), Y1
+done3:
+	BEGIN_PASS_27
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VORPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+848(SB), Y1
+	VBROADCASTSD constants<>+944(SB), Y1
 	VMAXPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y3, Y2
 	VROUNDPD $8, Y2, Y1
-	VBROADCASTSD constants<>+864(SB), Y2
+	VBROADCASTSD constants<>+960(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+872(SB), Y2
+	VBROADCASTSD constants<>+968(SB), Y2
 	VFMADD231PD Y2, Y1, Y3
-	VBROADCASTSD constants<>+880(SB), Y2
-	VBROADCASTSD constants<>+888(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+896(SB), Y2
+	VBROADCASTSD constants<>+992(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+1000(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+912(SB), Y2
+	VBROADCASTSD constants<>+1008(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1024(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1040(SB), Y2
+	VFMADD231PD Y3, Y4, Y2
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y2, Y4
+	VBROADCASTSD constants<>+1056(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+928(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+936(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+944(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+960(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
-	VFMADD231PD Y3, Y4, Y2
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y2, Y4
-	VBROADCASTSD constants<>+824(SB), Y2
+	VBROADCASTSD constants<>+920(SB), Y2
 	VMULPD Y2, Y1, Y3
 	VROUNDPD $8, Y3, Y2
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y2, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y4, Y5
 	VSUBPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+672(SB), Y1
+	VBROADCASTSD constants<>+768(SB), Y1
 	VADDPD Y1, Y3, Y2
 	VPSLLQ $52, Y2, Y1
 	VMULPD Y1, Y5, Y2
 	VXORPD Y1, Y1, Y1
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VCMPPD $17, Y1, Y0, Y14
 	VBLENDVPD Y14, Y2, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VADDPD Y0, Y2, Y1
 	VDIVPD Y1, Y4, Y0
-	CMPQ CX, DX
-	JGE effects19
-	MOVQ 24(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole16
-partial18:
+	END_WHOLE_16
+partial4:
 	CMPQ CX, SI
-	JGE done20
+	JGE done4
 	MOVQ 24(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	JMP body17
-effects19:
+	JMP body4
+effects4:
 	MOVQ 24(SP), DI
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done20:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial23
-whole21:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body22:
+done4:
+	BEGIN_PASS_28
 	VMULPD Y3, Y2, Y5
 	VFMADD231PD Y1, Y0, Y5
 	VADDPD Y5, Y5, Y0
-	VBROADCASTSD constants<>+992(SB), Y1
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VORPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+968(SB), Y0
+	VBROADCASTSD constants<>+1064(SB), Y0
 	VMAXPD Y2, Y0, Y1
-	VBROADCASTSD constants<>+856(SB), Y0
+	VBROADCASTSD constants<>+952(SB), Y0
 	VMULPD Y0, Y1, Y2
 	VROUNDPD $8, Y2, Y0
-	VBROADCASTSD constants<>+864(SB), Y2
+	VBROADCASTSD constants<>+960(SB), Y2
 	VFMADD231PD Y2, Y0, Y1
-	VBROADCASTSD constants<>+872(SB), Y2
+	VBROADCASTSD constants<>+968(SB), Y2
 	VFMADD231PD Y2, Y0, Y1
-	VBROADCASTSD constants<>+976(SB), Y2
-	VBROADCASTSD constants<>+880(SB), Y3
+	VBROADCASTSD constants<>+1072(SB), Y2
+	VBROADCASTSD constants<>+976(SB), Y3
 	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+888(SB), Y2
+	VBROADCASTSD constants<>+984(SB), Y2
 	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+896(SB), Y3
+	VBROADCASTSD constants<>+992(SB), Y3
 	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+904(SB), Y2
+	VBROADCASTSD constants<>+1000(SB), Y2
 	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+912(SB), Y3
+	VBROADCASTSD constants<>+1008(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1016(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1024(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1032(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1040(SB), Y3
+	VFMADD231PD Y1, Y2, Y3
+	VBROADCASTSD constants<>+1048(SB), Y2
+	VFMADD231PD Y1, Y3, Y2
+	VBROADCASTSD constants<>+1056(SB), Y3
 	VFMADD231PD Y1, Y2, Y3
 	VBROADCASTSD constants<>+920(SB), Y2
 	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+928(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+936(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+944(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+952(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
-	VBROADCASTSD constants<>+960(SB), Y3
-	VFMADD231PD Y1, Y2, Y3
-	VBROADCASTSD constants<>+824(SB), Y2
-	VFMADD231PD Y1, Y3, Y2
 	VMULPD Y1, Y1, Y3
 	VFMADD231PD Y2, Y3, Y1
-	VBROADCASTSD constants<>+672(SB), Y2
+	VBROADCASTSD constants<>+768(SB), Y2
 	VADDPD Y2, Y0, Y3
 	VPSLLQ $52, Y3, Y0
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y2, Y0, Y3
 	VFMADD231PD Y0, Y1, Y3
-	VBROADCASTSD constants<>+696(SB), Y0
+	VBROADCASTSD constants<>+792(SB), Y0
 	VADDPD Y0, Y3, Y1
 	VDIVPD Y1, Y3, Y0
-	VBROADCASTSD constants<>+832(SB), Y1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+992(SB), Y0
+	VBROADCASTSD constants<>+1200(SB), Y0
 	VANDPD Y0, Y5, Y1
 	VORPD Y1, Y2, Y0
 	VMULPD Y4, Y0, Y1
-	CMPQ CX, DX
-	JGE effects24
-	MOVQ 40(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole21
-partial23:
+	END_WHOLE_17
+partial5:
 	CMPQ CX, SI
-	JGE done25
+	JGE done5
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 32(SP), DI
@@ -28850,44 +15367,14 @@ partial23:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
 	MOVQ 24(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y4
-	JMP body22
-effects24:
+	JMP body5
+effects5:
 	MOVQ 40(SP), DI
 	VMASKMOVPD Y5, Y15, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
-done25:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done5:
+	NEXT_ROW_6
 	VZEROUPPER
 	RET
 
@@ -28898,7 +15385,7 @@ TEXT ·avx2F64LSTMBackward(SB), 0, $104-8
 	ANDQ SI, R8
 	VMOVQ R8, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	IMULQ $8, SI
 	MOVQ $-32, DX
 	ANDQ SI, DX
@@ -28930,97 +15417,75 @@ TEXT ·avx2F64LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 88(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 96(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body2:
+	BEGIN_PASS_29
 	VADDPD Y2, Y1, Y5
 	VADDPD Y3, Y3, Y1
-	VBROADCASTSD constants<>+992(SB), Y2
+	VBROADCASTSD constants<>+1200(SB), Y2
 	VORPD Y2, Y1, Y6
-	VBROADCASTSD constants<>+968(SB), Y1
+	VBROADCASTSD constants<>+1064(SB), Y1
 	VMAXPD Y6, Y1, Y2
-	VBROADCASTSD constants<>+856(SB), Y1
+	VBROADCASTSD constants<>+952(SB), Y1
 	VMULPD Y1, Y2, Y6
 	VROUNDPD $8, Y6, Y1
-	VBROADCASTSD constants<>+864(SB), Y6
+	VBROADCASTSD constants<>+960(SB), Y6
 	VFMADD231PD Y6, Y1, Y2
-	VBROADCASTSD constants<>+872(SB), Y6
+	VBROADCASTSD constants<>+968(SB), Y6
 	VFMADD231PD Y6, Y1, Y2
-	VBROADCASTSD constants<>+976(SB), Y6
-	VBROADCASTSD constants<>+880(SB), Y7
+	VBROADCASTSD constants<>+1072(SB), Y6
+	VBROADCASTSD constants<>+976(SB), Y7
 	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+888(SB), Y6
+	VBROADCASTSD constants<>+984(SB), Y6
 	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+896(SB), Y7
+	VBROADCASTSD constants<>+992(SB), Y7
 	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+904(SB), Y6
+	VBROADCASTSD constants<>+1000(SB), Y6
 	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+912(SB), Y7
+	VBROADCASTSD constants<>+1008(SB), Y7
+	VFMADD231PD Y2, Y6, Y7
+	VBROADCASTSD constants<>+1016(SB), Y6
+	VFMADD231PD Y2, Y7, Y6
+	VBROADCASTSD constants<>+1024(SB), Y7
+	VFMADD231PD Y2, Y6, Y7
+	VBROADCASTSD constants<>+1032(SB), Y6
+	VFMADD231PD Y2, Y7, Y6
+	VBROADCASTSD constants<>+1040(SB), Y7
+	VFMADD231PD Y2, Y6, Y7
+	VBROADCASTSD constants<>+1048(SB), Y6
+	VFMADD231PD Y2, Y7, Y6
+	VBROADCASTSD constants<>+1056(SB), Y7
 	VFMADD231PD Y2, Y6, Y7
 	VBROADCASTSD constants<>+920(SB), Y6
 	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+928(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+936(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+944(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+952(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
-	VBROADCASTSD constants<>+960(SB), Y7
-	VFMADD231PD Y2, Y6, Y7
-	VBROADCASTSD constants<>+824(SB), Y6
-	VFMADD231PD Y2, Y7, Y6
 	VMULPD Y2, Y2, Y7
 	VFMADD231PD Y6, Y7, Y2
-	VBROADCASTSD constants<>+672(SB), Y6
+	VBROADCASTSD constants<>+768(SB), Y6
 	VADDPD Y6, Y1, Y7
 	VPSLLQ $52, Y7, Y1
-	VBROADCASTSD constants<>+616(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VSUBPD Y6, Y1, Y7
 	VFMADD231PD Y1, Y2, Y7
-	VBROADCASTSD constants<>+696(SB), Y1
+	VBROADCASTSD constants<>+792(SB), Y1
 	VADDPD Y1, Y7, Y2
 	VDIVPD Y2, Y7, Y1
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y6
-	VBROADCASTSD constants<>+992(SB), Y1
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VANDPD Y1, Y3, Y2
 	VORPD Y2, Y6, Y1
 	VMULPD Y1, Y5, Y2
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VSUBPD Y0, Y3, Y6
 	VMULPD Y6, Y0, Y3
 	VMULPD Y3, Y2, Y6
 	VMULPD Y0, Y5, Y2
 	VMULPD Y1, Y1, Y0
-	VBROADCASTSD constants<>+616(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VSUBPD Y0, Y1, Y3
 	VFMADD231PD Y3, Y2, Y4
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 56(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Y4, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_18
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 24(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 88(SP), DI
@@ -29031,60 +15496,34 @@ partial3:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
 	MOVQ 80(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y4
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 56(SP), DI
 	VMASKMOVPD Y6, Y15, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body7:
+done1:
+	BEGIN_PASS_30
 	VMULPD Y2, Y3, Y5
-	VBROADCASTSD constants<>+616(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VSUBPD Y0, Y6, Y7
 	VMULPD Y7, Y0, Y6
 	VMULPD Y6, Y5, Y7
 	VMULPD Y4, Y3, Y5
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VSUBPD Y1, Y4, Y6
 	VMULPD Y6, Y1, Y4
 	VMULPD Y4, Y5, Y6
 	VMULPD Y0, Y3, Y4
 	VMULPD Y2, Y2, Y0
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y0, Y2, Y5
 	VMULPD Y5, Y4, Y0
 	VMULPD Y1, Y3, Y2
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 32(SP), DI
-	VMOVUPS Y7, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_19
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 8(SP), DI
@@ -29095,8 +15534,8 @@ partial8:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
 	MOVQ 64(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y4
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 32(SP), DI
 	VMASKMOVPD Y7, Y15, 0(DI)(CX*1)
 	MOVQ 40(SP), DI
@@ -29105,62 +15544,8 @@ effects9:
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	MOVQ 88(SP), DI
-	MOVQ (Args_Operands+11*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 88(SP)
-	MOVQ 96(SP), DI
-	MOVQ (Args_Operands+12*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 96(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_8
 	VZEROUPPER
 	RET
 
@@ -29171,7 +15556,7 @@ TEXT ·avx2F64GRU(SB), 0, $72-8
 	ANDQ SI, R8
 	VMOVQ R8, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	IMULQ $8, SI
 	MOVQ $-32, DX
 	ANDQ SI, DX
@@ -29195,262 +15580,208 @@ TEXT ·avx2F64GRU(SB), 0, $72-8
 	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 64(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
+	BEGIN_PASS_31
 	VADDPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+992(SB), Y0
+	VBROADCASTSD constants<>+1200(SB), Y0
 	VORPD Y0, Y2, Y1
-	VBROADCASTSD constants<>+848(SB), Y0
+	VBROADCASTSD constants<>+944(SB), Y0
 	VMAXPD Y1, Y0, Y3
-	VBROADCASTSD constants<>+856(SB), Y0
+	VBROADCASTSD constants<>+952(SB), Y0
 	VMULPD Y0, Y3, Y1
 	VROUNDPD $8, Y1, Y0
-	VBROADCASTSD constants<>+864(SB), Y1
+	VBROADCASTSD constants<>+960(SB), Y1
 	VFMADD231PD Y1, Y0, Y3
-	VBROADCASTSD constants<>+872(SB), Y1
+	VBROADCASTSD constants<>+968(SB), Y1
 	VFMADD231PD Y1, Y0, Y3
-	VBROADCASTSD constants<>+880(SB), Y1
-	VBROADCASTSD constants<>+888(SB), Y4
+	VBROADCASTSD constants<>+976(SB), Y1
+	VBROADCASTSD constants<>+984(SB), Y4
 	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+896(SB), Y1
+	VBROADCASTSD constants<>+992(SB), Y1
 	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+904(SB), Y4
+	VBROADCASTSD constants<>+1000(SB), Y4
 	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+912(SB), Y1
+	VBROADCASTSD constants<>+1008(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+1024(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+1040(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+1056(SB), Y1
 	VFMADD231PD Y3, Y4, Y1
 	VBROADCASTSD constants<>+920(SB), Y4
 	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+928(SB), Y1
+	VBROADCASTSD constants<>+712(SB), Y1
 	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+936(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+944(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+960(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+616(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+824(SB), Y1
+	VBROADCASTSD constants<>+920(SB), Y1
 	VMULPD Y1, Y0, Y3
 	VROUNDPD $8, Y3, Y1
-	VBROADCASTSD constants<>+672(SB), Y3
+	VBROADCASTSD constants<>+768(SB), Y3
 	VADDPD Y3, Y1, Y5
 	VPSLLQ $52, Y5, Y3
 	VMULPD Y3, Y4, Y5
 	VSUBPD Y1, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
+	VBROADCASTSD constants<>+768(SB), Y0
 	VADDPD Y0, Y3, Y1
 	VPSLLQ $52, Y1, Y0
 	VMULPD Y0, Y5, Y1
 	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VCMPPD $17, Y0, Y2, Y14
 	VBLENDVPD Y14, Y1, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y0
+	VBROADCASTSD constants<>+712(SB), Y0
 	VADDPD Y0, Y1, Y2
 	VDIVPD Y2, Y4, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 24(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
+	JMP body1
+	END_PARTIAL_11
+done1:
+	BEGIN_PASS_32
+	VADDPD Y1, Y0, Y2
+	VBROADCASTSD constants<>+1200(SB), Y0
+	VORPD Y0, Y2, Y1
+	VBROADCASTSD constants<>+944(SB), Y0
+	VMAXPD Y1, Y0, Y3
+	VBROADCASTSD constants<>+952(SB), Y0
+	VMULPD Y0, Y3, Y1
+	VROUNDPD $8, Y1, Y0
+	VBROADCASTSD constants<>+960(SB), Y1
+	VFMADD231PD Y1, Y0, Y3
+	VBROADCASTSD constants<>+968(SB), Y1
+	VFMADD231PD Y1, Y0, Y3
+	VBROADCASTSD constants<>+976(SB), Y1
+	VBROADCASTSD constants<>+984(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+992(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+1000(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+1008(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+1016(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+1024(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+1032(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+1040(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+1048(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+1056(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+920(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+712(SB), Y1
+	VFMADD231PD Y3, Y4, Y1
+	VBROADCASTSD constants<>+712(SB), Y4
+	VFMADD231PD Y3, Y1, Y4
+	VBROADCASTSD constants<>+920(SB), Y1
+	VMULPD Y1, Y0, Y3
+	VROUNDPD $8, Y3, Y1
+	VBROADCASTSD constants<>+768(SB), Y3
+	VADDPD Y3, Y1, Y5
+	VPSLLQ $52, Y5, Y3
+	VMULPD Y3, Y4, Y5
+	VSUBPD Y1, Y0, Y3
+	VBROADCASTSD constants<>+768(SB), Y0
+	VADDPD Y0, Y3, Y1
+	VPSLLQ $52, Y1, Y0
+	VMULPD Y0, Y5, Y1
+	VXORPD Y0, Y0, Y0
+	VBROADCASTSD constants<>+712(SB), Y3
+	VCMPPD $17, Y0, Y2, Y14
+	VBLENDVPD Y14, Y1, Y3, Y4
+	VBROADCASTSD constants<>+712(SB), Y0
+	VADDPD Y0, Y1, Y2
+	VDIVPD Y2, Y4, Y0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
+	MOVQ 32(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body7:
-	VADDPD Y1, Y0, Y2
-	VBROADCASTSD constants<>+992(SB), Y0
-	VORPD Y0, Y2, Y1
-	VBROADCASTSD constants<>+848(SB), Y0
-	VMAXPD Y1, Y0, Y3
-	VBROADCASTSD constants<>+856(SB), Y0
-	VMULPD Y0, Y3, Y1
-	VROUNDPD $8, Y1, Y0
-	VBROADCASTSD constants<>+864(SB), Y1
-	VFMADD231PD Y1, Y0, Y3
-	VBROADCASTSD constants<>+872(SB), Y1
-	VFMADD231PD Y1, Y0, Y3
-	VBROADCASTSD constants<>+880(SB), Y1
-	VBROADCASTSD constants<>+888(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+896(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+904(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+912(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+920(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+928(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+936(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+944(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+952(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+960(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+824(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+616(SB), Y1
-	VFMADD231PD Y3, Y4, Y1
-	VBROADCASTSD constants<>+616(SB), Y4
-	VFMADD231PD Y3, Y1, Y4
-	VBROADCASTSD constants<>+824(SB), Y1
-	VMULPD Y1, Y0, Y3
-	VROUNDPD $8, Y3, Y1
-	VBROADCASTSD constants<>+672(SB), Y3
-	VADDPD Y3, Y1, Y5
-	VPSLLQ $52, Y5, Y3
-	VMULPD Y3, Y4, Y5
-	VSUBPD Y1, Y0, Y3
-	VBROADCASTSD constants<>+672(SB), Y0
-	VADDPD Y0, Y3, Y1
-	VPSLLQ $52, Y1, Y0
-	VMULPD Y0, Y5, Y1
-	VXORPD Y0, Y0, Y0
-	VBROADCASTSD constants<>+616(SB), Y3
-	VCMPPD $17, Y0, Y2, Y14
-	VBLENDVPD Y14, Y1, Y3, Y4
-	VBROADCASTSD constants<>+616(SB), Y0
-	VADDPD Y0, Y1, Y2
-	VDIVPD Y2, Y4, Y0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	MOVQ 32(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-body12:
+	END_PARTIAL_19
+done2:
+	BEGIN_PASS_33
 	VFMADD231PD Y1, Y0, Y2
 	VADDPD Y2, Y2, Y0
-	VBROADCASTSD constants<>+992(SB), Y1
+	VBROADCASTSD constants<>+1200(SB), Y1
 	VORPD Y1, Y0, Y5
-	VBROADCASTSD constants<>+968(SB), Y0
+	VBROADCASTSD constants<>+1064(SB), Y0
 	VMAXPD Y5, Y0, Y1
-	VBROADCASTSD constants<>+856(SB), Y0
+	VBROADCASTSD constants<>+952(SB), Y0
 	VMULPD Y0, Y1, Y5
 	VROUNDPD $8, Y5, Y0
-	VBROADCASTSD constants<>+864(SB), Y5
+	VBROADCASTSD constants<>+960(SB), Y5
 	VFMADD231PD Y5, Y0, Y1
-	VBROADCASTSD constants<>+872(SB), Y5
+	VBROADCASTSD constants<>+968(SB), Y5
 	VFMADD231PD Y5, Y0, Y1
-	VBROADCASTSD constants<>+976(SB), Y5
-	VBROADCASTSD constants<>+880(SB), Y6
+	VBROADCASTSD constants<>+1072(SB), Y5
+	VBROADCASTSD constants<>+976(SB), Y6
 	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+888(SB), Y5
+	VBROADCASTSD constants<>+984(SB), Y5
 	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+896(SB), Y6
+	VBROADCASTSD constants<>+992(SB), Y6
 	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+904(SB), Y5
+	VBROADCASTSD constants<>+1000(SB), Y5
 	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+912(SB), Y6
+	VBROADCASTSD constants<>+1008(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1016(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1024(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1032(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1040(SB), Y6
+	VFMADD231PD Y1, Y5, Y6
+	VBROADCASTSD constants<>+1048(SB), Y5
+	VFMADD231PD Y1, Y6, Y5
+	VBROADCASTSD constants<>+1056(SB), Y6
 	VFMADD231PD Y1, Y5, Y6
 	VBROADCASTSD constants<>+920(SB), Y5
 	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+928(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+936(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+944(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+952(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
-	VBROADCASTSD constants<>+960(SB), Y6
-	VFMADD231PD Y1, Y5, Y6
-	VBROADCASTSD constants<>+824(SB), Y5
-	VFMADD231PD Y1, Y6, Y5
 	VMULPD Y1, Y1, Y6
 	VFMADD231PD Y5, Y6, Y1
-	VBROADCASTSD constants<>+672(SB), Y5
+	VBROADCASTSD constants<>+768(SB), Y5
 	VADDPD Y5, Y0, Y6
 	VPSLLQ $52, Y6, Y0
-	VBROADCASTSD constants<>+616(SB), Y5
+	VBROADCASTSD constants<>+712(SB), Y5
 	VSUBPD Y5, Y0, Y6
 	VFMADD231PD Y0, Y1, Y6
-	VBROADCASTSD constants<>+696(SB), Y0
+	VBROADCASTSD constants<>+792(SB), Y0
 	VADDPD Y0, Y6, Y1
 	VDIVPD Y1, Y6, Y0
-	VBROADCASTSD constants<>+832(SB), Y1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y0, Y5
-	VBROADCASTSD constants<>+992(SB), Y0
+	VBROADCASTSD constants<>+1200(SB), Y0
 	VANDPD Y0, Y2, Y1
 	VORPD Y1, Y5, Y0
 	VSUBPD Y0, Y3, Y1
 	VMOVAPS Y0, Y2
 	VFMADD231PD Y4, Y1, Y2
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 56(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	MOVQ 64(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_20
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 16(SP), DI
@@ -29461,52 +15792,14 @@ partial13:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y4
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 56(SP), DI
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
 	MOVQ 64(SP), DI
 	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_9
 	VZEROUPPER
 	RET
 
@@ -29517,7 +15810,7 @@ TEXT ·avx2F64GRUBackward(SB), 0, $88-8
 	ANDQ SI, R8
 	VMOVQ R8, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	IMULQ $8, SI
 	MOVQ $-32, DX
 	ANDQ SI, DX
@@ -29545,64 +15838,32 @@ TEXT ·avx2F64GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y4
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y5
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y6
-body2:
+	BEGIN_PASS_34
 	VADDPD Y4, Y3, Y7
 	VSUBPD Y2, Y5, Y3
 	VMULPD Y3, Y7, Y4
-	VBROADCASTSD constants<>+616(SB), Y3
+	VBROADCASTSD constants<>+712(SB), Y3
 	VSUBPD Y1, Y3, Y5
 	VMULPD Y5, Y1, Y3
 	VMULPD Y3, Y4, Y5
 	VMULPD Y1, Y7, Y3
-	VBROADCASTSD constants<>+616(SB), Y4
+	VBROADCASTSD constants<>+712(SB), Y4
 	VSUBPD Y1, Y4, Y8
 	VMULPD Y8, Y7, Y1
 	VMULPD Y2, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y2
+	VBROADCASTSD constants<>+712(SB), Y2
 	VSUBPD Y4, Y2, Y7
 	VMULPD Y7, Y1, Y2
 	VMULPD Y0, Y2, Y1
 	VMULPD Y6, Y2, Y4
-	VBROADCASTSD constants<>+616(SB), Y6
+	VBROADCASTSD constants<>+712(SB), Y6
 	VSUBPD Y0, Y6, Y7
 	VMULPD Y7, Y0, Y6
 	VMULPD Y6, Y4, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 32(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 72(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Y2, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Y1, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_21
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 8(SP), DI
@@ -29617,8 +15878,8 @@ partial3:
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y5
 	MOVQ 16(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y6
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 32(SP), DI
 	VMASKMOVPD Y5, Y15, 0(DI)(CX*1)
 	MOVQ 72(SP), DI
@@ -29629,83 +15890,16 @@ effects4:
 	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_10
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_6
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-body2:
+	BEGIN_PASS_35
 	VBROADCASTSD (Args_Scalars+8)(AX), Y2
 	VMULPD Y0, Y2, Y3
 	VBROADCASTSD (Args_Scalars+8)(AX), Y2
@@ -29716,69 +15910,26 @@ body2:
 	VADDPD Y1, Y6, Y2
 	VBROADCASTSD (Args_Scalars+0)(AX), Y1
 	VFMADD231PD Y1, Y2, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_36
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
 	VMULPD Y0, Y3, Y4
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
@@ -29791,9 +15942,9 @@ body2:
 	VMULPD Y1, Y3, Y4
 	VBROADCASTSD (Args_Scalars+16)(AX), Y1
 	VFMADD231PD Y1, Y2, Y4
-	VBROADCASTSD constants<>+832(SB), Y1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y4, Y2
-	VBROADCASTSD constants<>+1440(SB), Y1
+	VBROADCASTSD constants<>+1664(SB), Y1
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y1, Y2, Y14
 	VBLENDVPD Y14, Y5, Y4, Y6
@@ -29803,83 +15954,19 @@ body2:
 	VFMADD231PD Y1, Y6, Y2
 	VBROADCASTSD (Args_Scalars+0)(AX), Y1
 	VFMADD231PD Y1, Y2, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMASKMOVPD Y6, Y15, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_21
+	END_PARTIAL_20
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-body2:
+	BEGIN_PASS_37
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
 	VMULPD Y0, Y4, Y5
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
@@ -29892,9 +15979,9 @@ body2:
 	VMULPD Y1, Y4, Y5
 	VBROADCASTSD (Args_Scalars+16)(AX), Y1
 	VFMADD231PD Y1, Y2, Y5
-	VBROADCASTSD constants<>+832(SB), Y1
+	VBROADCASTSD constants<>+928(SB), Y1
 	VANDPD Y1, Y5, Y2
-	VBROADCASTSD constants<>+1440(SB), Y1
+	VBROADCASTSD constants<>+1664(SB), Y1
 	VXORPD Y6, Y6, Y6
 	VCMPPD $17, Y1, Y2, Y14
 	VBLENDVPD Y14, Y6, Y5, Y7
@@ -29903,9 +15990,9 @@ body2:
 	VMULPD Y4, Y2, Y1
 	VBROADCASTSD (Args_Scalars+32)(AX), Y2
 	VFMADD231PD Y2, Y3, Y1
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+1440(SB), Y2
+	VBROADCASTSD constants<>+1664(SB), Y2
 	VXORPD Y4, Y4, Y4
 	VCMPPD $17, Y2, Y3, Y14
 	VBLENDVPD Y14, Y4, Y1, Y5
@@ -29918,89 +16005,25 @@ body2:
 	VMULPD Y2, Y0, Y3
 	VBROADCASTSD (Args_Scalars+0)(AX), Y0
 	VFMADD231PD Y0, Y1, Y3
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y3, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	MOVQ 24(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
-	JMP body2
-effects4:
+	END_WHOLE_23
+	BEGIN_PARTIAL_22
+effects1:
 	MOVQ 16(SP), DI
 	VMASKMOVPD Y7, Y15, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMASKMOVPD Y5, Y15, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_7
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-body2:
+	BEGIN_PASS_36
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
 	VMULPD Y0, Y3, Y4
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
@@ -30014,9 +16037,9 @@ body2:
 	VMULPD Y3, Y4, Y1
 	VBROADCASTSD (Args_Scalars+16)(AX), Y4
 	VFMADD231PD Y4, Y2, Y1
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y4
-	VBROADCASTSD constants<>+1440(SB), Y2
+	VBROADCASTSD constants<>+1664(SB), Y2
 	VXORPD Y5, Y5, Y5
 	VCMPPD $17, Y2, Y4, Y14
 	VBLENDVPD Y14, Y5, Y1, Y6
@@ -30026,83 +16049,19 @@ body2:
 	VDIVPD Y4, Y3, Y1
 	VBROADCASTSD (Args_Scalars+0)(AX), Y2
 	VFMADD231PD Y2, Y1, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMASKMOVPD Y6, Y15, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_21
+	END_PARTIAL_20
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_8
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Y3
-body2:
+	BEGIN_PASS_37
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
 	VMULPD Y0, Y4, Y5
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
@@ -30116,9 +16075,9 @@ body2:
 	VMULPD Y4, Y5, Y1
 	VBROADCASTSD (Args_Scalars+16)(AX), Y5
 	VFMADD231PD Y5, Y2, Y1
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y5
-	VBROADCASTSD constants<>+1440(SB), Y2
+	VBROADCASTSD constants<>+1664(SB), Y2
 	VXORPD Y6, Y6, Y6
 	VCMPPD $17, Y2, Y5, Y14
 	VBLENDVPD Y14, Y6, Y1, Y7
@@ -30128,64 +16087,25 @@ body2:
 	VDIVPD Y5, Y4, Y1
 	VBROADCASTSD (Args_Scalars+40)(AX), Y2
 	VFMADD231PD Y2, Y3, Y1
-	VBROADCASTSD constants<>+832(SB), Y2
+	VBROADCASTSD constants<>+928(SB), Y2
 	VANDPD Y2, Y1, Y3
-	VBROADCASTSD constants<>+1440(SB), Y2
+	VBROADCASTSD constants<>+1664(SB), Y2
 	VXORPD Y4, Y4, Y4
 	VCMPPD $17, Y2, Y3, Y14
 	VBLENDVPD Y14, Y4, Y1, Y5
 	VBROADCASTSD (Args_Scalars+0)(AX), Y1
 	VFMADD231PD Y1, Y5, Y0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Y7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Y5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Y0, 0(DI)(CX*1)
-	LEAQ 32(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
-	MOVQ 8(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
-	MOVQ 16(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
-	MOVQ 24(SP), DI
-	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
-	JMP body2
-effects4:
+	END_WHOLE_24
+	BEGIN_PARTIAL_22
+effects1:
 	MOVQ 16(SP), DI
 	VMASKMOVPD Y7, Y15, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMASKMOVPD Y5, Y15, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
@@ -31481,7 +17401,7 @@ TEXT ·avx2F64Tile1x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -31563,7 +17483,7 @@ TEXT ·avx2F64Tile2x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -31653,7 +17573,7 @@ TEXT ·avx2F64Tile3x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -31751,7 +17671,7 @@ TEXT ·avx2F64Tile4x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -31857,7 +17777,7 @@ TEXT ·avx2F64Tile5x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -31971,7 +17891,7 @@ TEXT ·avx2F64Tile6x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -32096,7 +18016,7 @@ TEXT ·avx2F64Tile7x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -32229,7 +18149,7 @@ TEXT ·avx2F64Tile8x1(SB), 0, $32-8
 	LEAQ 0(BX), BX
 	VMOVQ BX, X15
 	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+584(SB), Y15, Y15
+	VPCMPGTQ constants<>+680(SB), Y15, Y15
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
 	MOVQ (TileArgs_C+0)(AX), DX
@@ -32412,6 +18332,33 @@ block:
 	VZEROUPPER
 	RET
 
+TEXT ·avx2F64Convert(SB), 0, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), CX
+	MOVQ (Args_Rows+0)(AX), DX
+	MOVQ (Args_Cols+0)(AX), DI
+	LEAQ -4(DI), DI
+row:
+	MOVQ $0, SI
+block:
+	VCVTPS2PD 0(CX)(SI*4), Y0
+	VMOVUPS Y0, 0(BX)(SI*8)
+	LEAQ 4(SI), SI
+	CMPQ SI, DI
+	JLT block
+	VCVTPS2PD 0(CX)(DI*4), Y0
+	VMOVUPS Y0, 0(BX)(DI*8)
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(BX)(R8*1), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(CX)(R8*1), CX
+	LEAQ -1(DX), DX
+	CMPQ DX, $0
+	JNE row
+	VZEROUPPER
+	RET
+
 TEXT ·avx2F64Peak(SB), 0, $0-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Depth+0)(AX), BX
@@ -32486,146 +18433,174 @@ DATA constants<>+280(SB)/8, $0x000000003e2aaaab
 DATA constants<>+288(SB)/8, $0x00000000c2200000
 DATA constants<>+296(SB)/8, $0x0000000037d00d01
 DATA constants<>+304(SB)/8, $0x0000000033000000
-DATA constants<>+312(SB)/8, $0x0000000080000000
-DATA constants<>+320(SB)/8, $0x0000000040800000
-DATA constants<>+328(SB)/8, $0x0000000035dcf365
-DATA constants<>+336(SB)/8, $0x00000000b77a692e
-DATA constants<>+344(SB)/8, $0x0000000038fcd193
-DATA constants<>+352(SB)/8, $0x00000000ba6016da
-DATA constants<>+360(SB)/8, $0x000000003bab2de7
-DATA constants<>+368(SB)/8, $0x00000000bcdc1672
-DATA constants<>+376(SB)/8, $0x000000003de71791
-DATA constants<>+384(SB)/8, $0x00000000bec093a3
-DATA constants<>+392(SB)/8, $0x000000003f906ebb
-DATA constants<>+400(SB)/8, $0x0000000041f00000
-DATA constants<>+408(SB)/8, $0x00000000b684b2f7
-DATA constants<>+416(SB)/8, $0x0000000038b087a6
-DATA constants<>+424(SB)/8, $0x00000000b882a550
-DATA constants<>+432(SB)/8, $0x00000000ba1cddee
-DATA constants<>+440(SB)/8, $0x000000003a5eecfc
-DATA constants<>+448(SB)/8, $0x000000003b4868a4
-DATA constants<>+456(SB)/8, $0x00000000bbd467ba
-DATA constants<>+464(SB)/8, $0x00000000bcb0275a
-DATA constants<>+472(SB)/8, $0x000000003d1544b4
-DATA constants<>+480(SB)/8, $0x000000003e8f16e2
-DATA constants<>+488(SB)/8, $0x000000003f2fe9c3
-DATA constants<>+496(SB)/8, $0x000000003f82c339
-DATA constants<>+504(SB)/8, $0x000000003f400000
-DATA constants<>+512(SB)/8, $0x00000000bf906ebb
-DATA constants<>+520(SB)/8, $0x00000000bf000000
-DATA constants<>+528(SB)/8, $0x00000000bf3504f3
-DATA constants<>+536(SB)/8, $0x000000003ecc422a
-DATA constants<>+544(SB)/8, $0x000000003d922279
-DATA constants<>+552(SB)/8, $0x000000003fcc422a
-DATA constants<>+560(SB)/8, $0x000000003e5b33b6
-DATA constants<>+568(SB)/8, $0x00000000c2ae0000
-DATA constants<>+576(SB)/8, $0x0000000003800000
-DATA constants<>+584(SB)/8, $0x0000000000000000
-DATA constants<>+592(SB)/8, $0x0000000000000001
-DATA constants<>+600(SB)/8, $0x0000000000000002
-DATA constants<>+608(SB)/8, $0x0000000000000003
-DATA constants<>+616(SB)/8, $0x3ff0000000000000
-DATA constants<>+624(SB)/8, $0xbff0000000000000
-DATA constants<>+632(SB)/8, $0x43b0000000000000
-DATA constants<>+640(SB)/8, $0x0010000000000000
-DATA constants<>+648(SB)/8, $0x00095f619980c433
-DATA constants<>+656(SB)/8, $0x4330000000000000
-DATA constants<>+664(SB)/8, $0x433000000000043b
-DATA constants<>+672(SB)/8, $0x43300000000003ff
-DATA constants<>+680(SB)/8, $0x000fffffffffffff
-DATA constants<>+688(SB)/8, $0x3fe6a09e667f3bcd
-DATA constants<>+696(SB)/8, $0x4000000000000000
-DATA constants<>+704(SB)/8, $0x3fb8618618618618
-DATA constants<>+712(SB)/8, $0x3fbaf286bca1af28
-DATA constants<>+720(SB)/8, $0x3fbe1e1e1e1e1e1e
-DATA constants<>+728(SB)/8, $0x3fc1111111111111
-DATA constants<>+736(SB)/8, $0x3fc3b13b13b13b14
-DATA constants<>+744(SB)/8, $0x3fc745d1745d1746
-DATA constants<>+752(SB)/8, $0x3fcc71c71c71c71c
-DATA constants<>+760(SB)/8, $0x3fd2492492492492
-DATA constants<>+768(SB)/8, $0x3fd999999999999a
-DATA constants<>+776(SB)/8, $0x3fe5555555555555
-DATA constants<>+784(SB)/8, $0x3dea39ef35793c76
-DATA constants<>+792(SB)/8, $0x3fe62e42fee00000
-DATA constants<>+800(SB)/8, $0x7ff0000000000000
-DATA constants<>+808(SB)/8, $0xfff0000000000000
-DATA constants<>+816(SB)/8, $0x7ff8000000000001
-DATA constants<>+824(SB)/8, $0x3fe0000000000000
-DATA constants<>+832(SB)/8, $0x7fffffffffffffff
-DATA constants<>+840(SB)/8, $0x4086300000000000
-DATA constants<>+848(SB)/8, $0xc087500000000000
-DATA constants<>+856(SB)/8, $0x3ff71547652b82fe
-DATA constants<>+864(SB)/8, $0xbfe62e42fee00000
-DATA constants<>+872(SB)/8, $0xbdea39ef35793c76
-DATA constants<>+880(SB)/8, $0x3de6124613a86d09
-DATA constants<>+888(SB)/8, $0x3e21eed8eff8d898
-DATA constants<>+896(SB)/8, $0x3e5ae64567f544e4
-DATA constants<>+904(SB)/8, $0x3e927e4fb7789f5c
-DATA constants<>+912(SB)/8, $0x3ec71de3a556c734
-DATA constants<>+920(SB)/8, $0x3efa01a01a01a01a
-DATA constants<>+928(SB)/8, $0x3f2a01a01a01a01a
-DATA constants<>+936(SB)/8, $0x3f56c16c16c16c17
-DATA constants<>+944(SB)/8, $0x3f81111111111111
-DATA constants<>+952(SB)/8, $0x3fa5555555555555
-DATA constants<>+960(SB)/8, $0x3fc5555555555555
-DATA constants<>+968(SB)/8, $0xc044000000000000
-DATA constants<>+976(SB)/8, $0x3da93974a8c07c9d
-DATA constants<>+984(SB)/8, $0x3c90000000000000
-DATA constants<>+992(SB)/8, $0x8000000000000000
-DATA constants<>+1000(SB)/8, $0x4010000000000000
-DATA constants<>+1008(SB)/8, $0xbd1f56f071a885ce
-DATA constants<>+1016(SB)/8, $0x3d5f683ae4a97007
-DATA constants<>+1024(SB)/8, $0xbd9d8453cb0c46e9
-DATA constants<>+1032(SB)/8, $0x3dd9e6ad5e55a731
-DATA constants<>+1040(SB)/8, $0xbe151d7181c5d36d
-DATA constants<>+1048(SB)/8, $0x3e4fcc5720624c1b
-DATA constants<>+1056(SB)/8, $0xbe85f742ec43e71a
-DATA constants<>+1064(SB)/8, $0x3ebb9e6c9dc651a3
-DATA constants<>+1072(SB)/8, $0xbeef4d25c3e0c2ec
-DATA constants<>+1080(SB)/8, $0x3f1f9a326f9b89b7
-DATA constants<>+1088(SB)/8, $0xbf4c02db40040b86
-DATA constants<>+1096(SB)/8, $0x3f7565bcd0e6a53e
-DATA constants<>+1104(SB)/8, $0xbf9b82ce31288b50
-DATA constants<>+1112(SB)/8, $0x3fbce2f21a042be2
-DATA constants<>+1120(SB)/8, $0xbfd812746b0379e7
-DATA constants<>+1128(SB)/8, $0x3ff20dd750429b6d
-DATA constants<>+1136(SB)/8, $0x403e000000000000
-DATA constants<>+1144(SB)/8, $0xbe0b64bf945a62f1
-DATA constants<>+1152(SB)/8, $0x3e24c90e7f58b10e
-DATA constants<>+1160(SB)/8, $0x3e2c0ae2ce5068cd
-DATA constants<>+1168(SB)/8, $0xbe54fe25742916fa
-DATA constants<>+1176(SB)/8, $0x3e46140797791c50
-DATA constants<>+1184(SB)/8, $0x3e6f477a7455d201
-DATA constants<>+1192(SB)/8, $0xbe7dc73472d19b4f
-DATA constants<>+1200(SB)/8, $0xbe2fc1a8fb110096
-DATA constants<>+1208(SB)/8, $0x3e95ce6f26f77d39
-DATA constants<>+1216(SB)/8, $0xbea326df26ad2d2f
-DATA constants<>+1224(SB)/8, $0xbe23e281208507a3
-DATA constants<>+1232(SB)/8, $0x3ec0ca657857a2d5
-DATA constants<>+1240(SB)/8, $0xbece90b9e9055412
-DATA constants<>+1248(SB)/8, $0xbeb2e209878a6f5b
-DATA constants<>+1256(SB)/8, $0x3ef0e768a43696f8
-DATA constants<>+1264(SB)/8, $0xbef6c00485f63de8
-DATA constants<>+1272(SB)/8, $0xbf01e7624d5802c4
-DATA constants<>+1280(SB)/8, $0x3f22efa1f529749d
-DATA constants<>+1288(SB)/8, $0xbf020541bb7ad8c1
-DATA constants<>+1296(SB)/8, $0xbf45ba437dd72ede
-DATA constants<>+1304(SB)/8, $0x3f4b6fbf9a947e97
-DATA constants<>+1312(SB)/8, $0x3f69517bb6df7ec5
-DATA constants<>+1320(SB)/8, $0xbf7a89eaff883396
-DATA constants<>+1328(SB)/8, $0xbf9606e415526233
-DATA constants<>+1336(SB)/8, $0x3fa2a88e6107d634
-DATA constants<>+1344(SB)/8, $0x3fd1e2deea6b1164
-DATA constants<>+1352(SB)/8, $0x3fe5fd386754eff9
-DATA constants<>+1360(SB)/8, $0x3ff058671b52c776
-DATA constants<>+1368(SB)/8, $0x3fe8000000000000
-DATA constants<>+1376(SB)/8, $0xbff20dd750429b6d
-DATA constants<>+1384(SB)/8, $0xbfe0000000000000
-DATA constants<>+1392(SB)/8, $0xbfe6a09e667f3bcd
-DATA constants<>+1400(SB)/8, $0x3fd9884533d43651
-DATA constants<>+1408(SB)/8, $0x3fb2444f2a4d8b4b
-DATA constants<>+1416(SB)/8, $0x3ff9884533d43651
-DATA constants<>+1424(SB)/8, $0x3fcb6676bf7450f0
-DATA constants<>+1432(SB)/8, $0xc086200000000000
-DATA constants<>+1440(SB)/8, $0x0170000000000000
-GLOBL constants<>(SB), RODATA|NOPTR, $1448
+DATA constants<>+312(SB)/8, $0x000000003f22f983
+DATA constants<>+320(SB)/8, $0x00000000bfc90fdb
+DATA constants<>+328(SB)/8, $0x00000000333bbd2e
+DATA constants<>+336(SB)/8, $0x0000000026f72ced
+DATA constants<>+344(SB)/8, $0x000000003638ef1d
+DATA constants<>+352(SB)/8, $0x00000000b9500d01
+DATA constants<>+360(SB)/8, $0x00000000be2aaaab
+DATA constants<>+368(SB)/8, $0x00000000b493f27e
+DATA constants<>+376(SB)/8, $0x00000000bab60b61
+DATA constants<>+384(SB)/8, $0x00000000bf000000
+DATA constants<>+392(SB)/8, $0x0000000080000000
+DATA constants<>+400(SB)/8, $0x0000000049800000
+DATA constants<>+408(SB)/8, $0x000000004b000001
+DATA constants<>+416(SB)/8, $0x0000000040800000
+DATA constants<>+424(SB)/8, $0x0000000035dcf365
+DATA constants<>+432(SB)/8, $0x00000000b77a692e
+DATA constants<>+440(SB)/8, $0x0000000038fcd193
+DATA constants<>+448(SB)/8, $0x00000000ba6016da
+DATA constants<>+456(SB)/8, $0x000000003bab2de7
+DATA constants<>+464(SB)/8, $0x00000000bcdc1672
+DATA constants<>+472(SB)/8, $0x000000003de71791
+DATA constants<>+480(SB)/8, $0x00000000bec093a3
+DATA constants<>+488(SB)/8, $0x000000003f906ebb
+DATA constants<>+496(SB)/8, $0x0000000041f00000
+DATA constants<>+504(SB)/8, $0x00000000b684b2f7
+DATA constants<>+512(SB)/8, $0x0000000038b087a6
+DATA constants<>+520(SB)/8, $0x00000000b882a550
+DATA constants<>+528(SB)/8, $0x00000000ba1cddee
+DATA constants<>+536(SB)/8, $0x000000003a5eecfc
+DATA constants<>+544(SB)/8, $0x000000003b4868a4
+DATA constants<>+552(SB)/8, $0x00000000bbd467ba
+DATA constants<>+560(SB)/8, $0x00000000bcb0275a
+DATA constants<>+568(SB)/8, $0x000000003d1544b4
+DATA constants<>+576(SB)/8, $0x000000003e8f16e2
+DATA constants<>+584(SB)/8, $0x000000003f2fe9c3
+DATA constants<>+592(SB)/8, $0x000000003f82c339
+DATA constants<>+600(SB)/8, $0x00000000bee66666
+DATA constants<>+608(SB)/8, $0x000000003f400000
+DATA constants<>+616(SB)/8, $0x00000000bf906ebb
+DATA constants<>+624(SB)/8, $0x00000000bf3504f3
+DATA constants<>+632(SB)/8, $0x000000003ecc422a
+DATA constants<>+640(SB)/8, $0x000000003d922279
+DATA constants<>+648(SB)/8, $0x000000003fcc422a
+DATA constants<>+656(SB)/8, $0x000000003e5b33b6
+DATA constants<>+664(SB)/8, $0x00000000c2ae0000
+DATA constants<>+672(SB)/8, $0x0000000003800000
+DATA constants<>+680(SB)/8, $0x0000000000000000
+DATA constants<>+688(SB)/8, $0x0000000000000001
+DATA constants<>+696(SB)/8, $0x0000000000000002
+DATA constants<>+704(SB)/8, $0x0000000000000003
+DATA constants<>+712(SB)/8, $0x3ff0000000000000
+DATA constants<>+720(SB)/8, $0xbff0000000000000
+DATA constants<>+728(SB)/8, $0x43b0000000000000
+DATA constants<>+736(SB)/8, $0x0010000000000000
+DATA constants<>+744(SB)/8, $0x00095f619980c433
+DATA constants<>+752(SB)/8, $0x4330000000000000
+DATA constants<>+760(SB)/8, $0x433000000000043b
+DATA constants<>+768(SB)/8, $0x43300000000003ff
+DATA constants<>+776(SB)/8, $0x000fffffffffffff
+DATA constants<>+784(SB)/8, $0x3fe6a09e667f3bcd
+DATA constants<>+792(SB)/8, $0x4000000000000000
+DATA constants<>+800(SB)/8, $0x3fb8618618618618
+DATA constants<>+808(SB)/8, $0x3fbaf286bca1af28
+DATA constants<>+816(SB)/8, $0x3fbe1e1e1e1e1e1e
+DATA constants<>+824(SB)/8, $0x3fc1111111111111
+DATA constants<>+832(SB)/8, $0x3fc3b13b13b13b14
+DATA constants<>+840(SB)/8, $0x3fc745d1745d1746
+DATA constants<>+848(SB)/8, $0x3fcc71c71c71c71c
+DATA constants<>+856(SB)/8, $0x3fd2492492492492
+DATA constants<>+864(SB)/8, $0x3fd999999999999a
+DATA constants<>+872(SB)/8, $0x3fe5555555555555
+DATA constants<>+880(SB)/8, $0x3dea39ef35793c76
+DATA constants<>+888(SB)/8, $0x3fe62e42fee00000
+DATA constants<>+896(SB)/8, $0x7ff0000000000000
+DATA constants<>+904(SB)/8, $0xfff0000000000000
+DATA constants<>+912(SB)/8, $0x7ff8000000000001
+DATA constants<>+920(SB)/8, $0x3fe0000000000000
+DATA constants<>+928(SB)/8, $0x7fffffffffffffff
+DATA constants<>+936(SB)/8, $0x4086300000000000
+DATA constants<>+944(SB)/8, $0xc087500000000000
+DATA constants<>+952(SB)/8, $0x3ff71547652b82fe
+DATA constants<>+960(SB)/8, $0xbfe62e42fee00000
+DATA constants<>+968(SB)/8, $0xbdea39ef35793c76
+DATA constants<>+976(SB)/8, $0x3de6124613a86d09
+DATA constants<>+984(SB)/8, $0x3e21eed8eff8d898
+DATA constants<>+992(SB)/8, $0x3e5ae64567f544e4
+DATA constants<>+1000(SB)/8, $0x3e927e4fb7789f5c
+DATA constants<>+1008(SB)/8, $0x3ec71de3a556c734
+DATA constants<>+1016(SB)/8, $0x3efa01a01a01a01a
+DATA constants<>+1024(SB)/8, $0x3f2a01a01a01a01a
+DATA constants<>+1032(SB)/8, $0x3f56c16c16c16c17
+DATA constants<>+1040(SB)/8, $0x3f81111111111111
+DATA constants<>+1048(SB)/8, $0x3fa5555555555555
+DATA constants<>+1056(SB)/8, $0x3fc5555555555555
+DATA constants<>+1064(SB)/8, $0xc044000000000000
+DATA constants<>+1072(SB)/8, $0x3da93974a8c07c9d
+DATA constants<>+1080(SB)/8, $0x3c90000000000000
+DATA constants<>+1088(SB)/8, $0x3fe45f306dc9c883
+DATA constants<>+1096(SB)/8, $0xbff921fb54442d18
+DATA constants<>+1104(SB)/8, $0xbc91a62633145c07
+DATA constants<>+1112(SB)/8, $0x391f1976b7ed8fbc
+DATA constants<>+1120(SB)/8, $0x3ce952c77030ad4a
+DATA constants<>+1128(SB)/8, $0xbd6ae7f3e733b81f
+DATA constants<>+1136(SB)/8, $0xbe5ae64567f544e4
+DATA constants<>+1144(SB)/8, $0xbf2a01a01a01a01a
+DATA constants<>+1152(SB)/8, $0xbfc5555555555555
+DATA constants<>+1160(SB)/8, $0x3d2ae7f3e733b81f
+DATA constants<>+1168(SB)/8, $0xbda93974a8c07c9d
+DATA constants<>+1176(SB)/8, $0xbe927e4fb7789f5c
+DATA constants<>+1184(SB)/8, $0xbf56c16c16c16c17
+DATA constants<>+1192(SB)/8, $0xbfe0000000000000
+DATA constants<>+1200(SB)/8, $0x8000000000000000
+DATA constants<>+1208(SB)/8, $0x4270000000000000
+DATA constants<>+1216(SB)/8, $0x4330000000000001
+DATA constants<>+1224(SB)/8, $0x4010000000000000
+DATA constants<>+1232(SB)/8, $0xbd1f56f071a885ce
+DATA constants<>+1240(SB)/8, $0x3d5f683ae4a97007
+DATA constants<>+1248(SB)/8, $0xbd9d8453cb0c46e9
+DATA constants<>+1256(SB)/8, $0x3dd9e6ad5e55a731
+DATA constants<>+1264(SB)/8, $0xbe151d7181c5d36d
+DATA constants<>+1272(SB)/8, $0x3e4fcc5720624c1b
+DATA constants<>+1280(SB)/8, $0xbe85f742ec43e71a
+DATA constants<>+1288(SB)/8, $0x3ebb9e6c9dc651a3
+DATA constants<>+1296(SB)/8, $0xbeef4d25c3e0c2ec
+DATA constants<>+1304(SB)/8, $0x3f1f9a326f9b89b7
+DATA constants<>+1312(SB)/8, $0xbf4c02db40040b86
+DATA constants<>+1320(SB)/8, $0x3f7565bcd0e6a53e
+DATA constants<>+1328(SB)/8, $0xbf9b82ce31288b50
+DATA constants<>+1336(SB)/8, $0x3fbce2f21a042be2
+DATA constants<>+1344(SB)/8, $0xbfd812746b0379e7
+DATA constants<>+1352(SB)/8, $0x3ff20dd750429b6d
+DATA constants<>+1360(SB)/8, $0x403e000000000000
+DATA constants<>+1368(SB)/8, $0xbe0b64bf945a62f1
+DATA constants<>+1376(SB)/8, $0x3e24c90e7f58b10e
+DATA constants<>+1384(SB)/8, $0x3e2c0ae2ce5068cd
+DATA constants<>+1392(SB)/8, $0xbe54fe25742916fa
+DATA constants<>+1400(SB)/8, $0x3e46140797791c50
+DATA constants<>+1408(SB)/8, $0x3e6f477a7455d201
+DATA constants<>+1416(SB)/8, $0xbe7dc73472d19b4f
+DATA constants<>+1424(SB)/8, $0xbe2fc1a8fb110096
+DATA constants<>+1432(SB)/8, $0x3e95ce6f26f77d39
+DATA constants<>+1440(SB)/8, $0xbea326df26ad2d2f
+DATA constants<>+1448(SB)/8, $0xbe23e281208507a3
+DATA constants<>+1456(SB)/8, $0x3ec0ca657857a2d5
+DATA constants<>+1464(SB)/8, $0xbece90b9e9055412
+DATA constants<>+1472(SB)/8, $0xbeb2e209878a6f5b
+DATA constants<>+1480(SB)/8, $0x3ef0e768a43696f8
+DATA constants<>+1488(SB)/8, $0xbef6c00485f63de8
+DATA constants<>+1496(SB)/8, $0xbf01e7624d5802c4
+DATA constants<>+1504(SB)/8, $0x3f22efa1f529749d
+DATA constants<>+1512(SB)/8, $0xbf020541bb7ad8c1
+DATA constants<>+1520(SB)/8, $0xbf45ba437dd72ede
+DATA constants<>+1528(SB)/8, $0x3f4b6fbf9a947e97
+DATA constants<>+1536(SB)/8, $0x3f69517bb6df7ec5
+DATA constants<>+1544(SB)/8, $0xbf7a89eaff883396
+DATA constants<>+1552(SB)/8, $0xbf9606e415526233
+DATA constants<>+1560(SB)/8, $0x3fa2a88e6107d634
+DATA constants<>+1568(SB)/8, $0x3fd1e2deea6b1164
+DATA constants<>+1576(SB)/8, $0x3fe5fd386754eff9
+DATA constants<>+1584(SB)/8, $0x3ff058671b52c776
+DATA constants<>+1592(SB)/8, $0xbfdccccccccccccd
+DATA constants<>+1600(SB)/8, $0x3fe8000000000000
+DATA constants<>+1608(SB)/8, $0xbff20dd750429b6d
+DATA constants<>+1616(SB)/8, $0xbfe6a09e667f3bcd
+DATA constants<>+1624(SB)/8, $0x3fd9884533d43651
+DATA constants<>+1632(SB)/8, $0x3fb2444f2a4d8b4b
+DATA constants<>+1640(SB)/8, $0x3ff9884533d43651
+DATA constants<>+1648(SB)/8, $0x3fcb6676bf7450f0
+DATA constants<>+1656(SB)/8, $0xc086200000000000
+DATA constants<>+1664(SB)/8, $0x0170000000000000
+GLOBL constants<>(SB), RODATA|NOPTR, $1672

@@ -21,14 +21,14 @@ var avx512F32 = Set{
 		4*elementwise.Maximum + 1:      avx512F32MapMaximumRule0,
 		4*elementwise.Maximum + 2:      avx512F32MapMaximumRule1,
 		4 * elementwise.Minimum:        avx512F32MapMinimum,
-		4*elementwise.Minimum + 1:      avx512F32MapMinimumRule0,
-		4*elementwise.Minimum + 2:      avx512F32MapMinimumRule1,
+		4*elementwise.Minimum + 1:      avx512F32MapMaximumRule1,
+		4*elementwise.Minimum + 2:      avx512F32MapMaximumRule0,
 		4*elementwise.Hypot + 1:        avx512F32MapHypotRule0,
-		4*elementwise.Hypot + 2:        avx512F32MapHypotRule1,
-		4 * elementwise.AtLeast:        avx512F32MapAtLeast,
+		4*elementwise.Hypot + 2:        avx512F32MapHypotRule0,
+		4 * elementwise.AtLeast:        avx512F32MapMaximum,
 		4*elementwise.AtLeast + 1:      avx512F32MapAtLeastRule0,
 		4*elementwise.AtLeast + 2:      avx512F32MapAtLeastRule1,
-		4 * elementwise.AtMost:         avx512F32MapAtMost,
+		4 * elementwise.AtMost:         avx512F32MapMinimum,
 		4*elementwise.AtMost + 1:       avx512F32MapAtMostRule0,
 		4*elementwise.AtMost + 2:       avx512F32MapAtMostRule1,
 		4 * elementwise.Less:           avx512F32MapLess,
@@ -53,9 +53,13 @@ var avx512F32 = Set{
 		4 * elementwise.Expm1:          avx512F32MapExpm1,
 		4*elementwise.Expm1 + 1:        avx512F32MapExpm1Rule0,
 		4 * elementwise.Log:            avx512F32MapLog,
-		4*elementwise.Log + 1:          avx512F32MapLogRule0,
+		4*elementwise.Log + 1:          avx512F32MapDivRule0,
 		4 * elementwise.Log1p:          avx512F32MapLog1p,
 		4*elementwise.Log1p + 1:        avx512F32MapLog1pRule0,
+		4 * elementwise.Sin:            avx512F32MapSin,
+		4*elementwise.Sin + 1:          avx512F32MapSinRule0,
+		4 * elementwise.Cos:            avx512F32MapCos,
+		4*elementwise.Cos + 1:          avx512F32MapCosRule0,
 		4*elementwise.Tan + 1:          avx512F32MapTanRule0,
 		4*elementwise.Asin + 1:         avx512F32MapAsinRule0,
 		4*elementwise.Acos + 1:         avx512F32MapAcosRule0,
@@ -172,6 +176,7 @@ var avx512F32 = Set{
 		}},
 	},
 	Transpose: avx512F32Transpose,
+	Convert:   avx512F32Convert,
 	Peak:      avx512F32Peak,
 }
 
@@ -187,14 +192,9 @@ func avx512F32MapMaximum(a *Args)
 func avx512F32MapMaximumRule0(a *Args)
 func avx512F32MapMaximumRule1(a *Args)
 func avx512F32MapMinimum(a *Args)
-func avx512F32MapMinimumRule0(a *Args)
-func avx512F32MapMinimumRule1(a *Args)
 func avx512F32MapHypotRule0(a *Args)
-func avx512F32MapHypotRule1(a *Args)
-func avx512F32MapAtLeast(a *Args)
 func avx512F32MapAtLeastRule0(a *Args)
 func avx512F32MapAtLeastRule1(a *Args)
-func avx512F32MapAtMost(a *Args)
 func avx512F32MapAtMostRule0(a *Args)
 func avx512F32MapAtMostRule1(a *Args)
 func avx512F32MapLess(a *Args)
@@ -219,9 +219,12 @@ func avx512F32MapExp(a *Args)
 func avx512F32MapExpm1(a *Args)
 func avx512F32MapExpm1Rule0(a *Args)
 func avx512F32MapLog(a *Args)
-func avx512F32MapLogRule0(a *Args)
 func avx512F32MapLog1p(a *Args)
 func avx512F32MapLog1pRule0(a *Args)
+func avx512F32MapSin(a *Args)
+func avx512F32MapSinRule0(a *Args)
+func avx512F32MapCos(a *Args)
+func avx512F32MapCosRule0(a *Args)
 func avx512F32MapTanRule0(a *Args)
 func avx512F32MapAsinRule0(a *Args)
 func avx512F32MapAcosRule0(a *Args)
@@ -323,6 +326,7 @@ func avx512F32Tile10x1(a *TileArgs)
 func avx512F32Tile11x1(a *TileArgs)
 func avx512F32Tile12x1(a *TileArgs)
 func avx512F32Transpose(a *TransposeArgs)
+func avx512F32Convert(a *Args)
 func avx512F32Peak(a *TileArgs)
 
 var avx512F64 = Set{
@@ -340,14 +344,14 @@ var avx512F64 = Set{
 		4*elementwise.Maximum + 1:      avx512F64MapMaximumRule0,
 		4*elementwise.Maximum + 2:      avx512F64MapMaximumRule1,
 		4 * elementwise.Minimum:        avx512F64MapMinimum,
-		4*elementwise.Minimum + 1:      avx512F64MapMinimumRule0,
-		4*elementwise.Minimum + 2:      avx512F64MapMinimumRule1,
+		4*elementwise.Minimum + 1:      avx512F64MapMaximumRule1,
+		4*elementwise.Minimum + 2:      avx512F64MapMaximumRule0,
 		4*elementwise.Hypot + 1:        avx512F64MapHypotRule0,
-		4*elementwise.Hypot + 2:        avx512F64MapHypotRule1,
-		4 * elementwise.AtLeast:        avx512F64MapAtLeast,
+		4*elementwise.Hypot + 2:        avx512F64MapHypotRule0,
+		4 * elementwise.AtLeast:        avx512F64MapMaximum,
 		4*elementwise.AtLeast + 1:      avx512F64MapAtLeastRule0,
 		4*elementwise.AtLeast + 2:      avx512F64MapAtLeastRule1,
-		4 * elementwise.AtMost:         avx512F64MapAtMost,
+		4 * elementwise.AtMost:         avx512F64MapMinimum,
 		4*elementwise.AtMost + 1:       avx512F64MapAtMostRule0,
 		4*elementwise.AtMost + 2:       avx512F64MapAtMostRule1,
 		4 * elementwise.Less:           avx512F64MapLess,
@@ -372,9 +376,13 @@ var avx512F64 = Set{
 		4 * elementwise.Expm1:          avx512F64MapExpm1,
 		4*elementwise.Expm1 + 1:        avx512F64MapExpm1Rule0,
 		4 * elementwise.Log:            avx512F64MapLog,
-		4*elementwise.Log + 1:          avx512F64MapLogRule0,
+		4*elementwise.Log + 1:          avx512F64MapDivRule0,
 		4 * elementwise.Log1p:          avx512F64MapLog1p,
 		4*elementwise.Log1p + 1:        avx512F64MapLog1pRule0,
+		4 * elementwise.Sin:            avx512F64MapSin,
+		4*elementwise.Sin + 1:          avx512F64MapSinRule0,
+		4 * elementwise.Cos:            avx512F64MapCos,
+		4*elementwise.Cos + 1:          avx512F64MapCosRule0,
 		4*elementwise.Tan + 1:          avx512F64MapTanRule0,
 		4*elementwise.Asin + 1:         avx512F64MapAsinRule0,
 		4*elementwise.Acos + 1:         avx512F64MapAcosRule0,
@@ -491,6 +499,7 @@ var avx512F64 = Set{
 		}},
 	},
 	Transpose: avx512F64Transpose,
+	Convert:   avx512F64Convert,
 	Peak:      avx512F64Peak,
 }
 
@@ -506,14 +515,9 @@ func avx512F64MapMaximum(a *Args)
 func avx512F64MapMaximumRule0(a *Args)
 func avx512F64MapMaximumRule1(a *Args)
 func avx512F64MapMinimum(a *Args)
-func avx512F64MapMinimumRule0(a *Args)
-func avx512F64MapMinimumRule1(a *Args)
 func avx512F64MapHypotRule0(a *Args)
-func avx512F64MapHypotRule1(a *Args)
-func avx512F64MapAtLeast(a *Args)
 func avx512F64MapAtLeastRule0(a *Args)
 func avx512F64MapAtLeastRule1(a *Args)
-func avx512F64MapAtMost(a *Args)
 func avx512F64MapAtMostRule0(a *Args)
 func avx512F64MapAtMostRule1(a *Args)
 func avx512F64MapLess(a *Args)
@@ -538,9 +542,12 @@ func avx512F64MapExp(a *Args)
 func avx512F64MapExpm1(a *Args)
 func avx512F64MapExpm1Rule0(a *Args)
 func avx512F64MapLog(a *Args)
-func avx512F64MapLogRule0(a *Args)
 func avx512F64MapLog1p(a *Args)
 func avx512F64MapLog1pRule0(a *Args)
+func avx512F64MapSin(a *Args)
+func avx512F64MapSinRule0(a *Args)
+func avx512F64MapCos(a *Args)
+func avx512F64MapCosRule0(a *Args)
 func avx512F64MapTanRule0(a *Args)
 func avx512F64MapAsinRule0(a *Args)
 func avx512F64MapAcosRule0(a *Args)
@@ -642,4 +649,5 @@ func avx512F64Tile10x1(a *TileArgs)
 func avx512F64Tile11x1(a *TileArgs)
 func avx512F64Tile12x1(a *TileArgs)
 func avx512F64Transpose(a *TransposeArgs)
+func avx512F64Convert(a *Args)
 func avx512F64Peak(a *TileArgs)

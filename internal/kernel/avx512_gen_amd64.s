@@ -5,525 +5,2335 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+#define BEGIN_1 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP)
+
+#define PREPARE_REPEATS_1 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 32(SP) \
+	LEAQ 32(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 16(SP) \
+	MOVQ R8, 24(SP)
+
+#define BEGIN_PASS_1 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	MOVQ 24(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z0 \
+body1:
+
+#define END_WHOLE_1 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_1 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 16(SP), DI \
+	MOVQ 24(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z0 \
+	JMP body1
+
+#define END_PARTIAL_1 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z0, K1, 0(DI)(CX*1)
+
+#define NEXT_ROW_1 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_2 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP)
+
+#define PREPARE_REPEATS_2 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 40(SP) \
+	LEAQ 40(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 24(SP) \
+	MOVQ R8, 32(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 120(SP) \
+	LEAQ 120(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 104(SP) \
+	MOVQ R8, 112(SP)
+
+#define BEGIN_PASS_2 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 24(SP), DI \
+	MOVQ 32(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z0 \
+	MOVQ 104(SP), DI \
+	MOVQ 112(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z1 \
+body1:
+
+#define END_WHOLE_2 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z2, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_2 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 24(SP), DI \
+	MOVQ 32(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z0 \
+	MOVQ 104(SP), DI \
+	MOVQ 112(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z1 \
+	JMP body1
+
+#define END_PARTIAL_2 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z2, K1, 0(DI)(CX*1)
+
+#define NEXT_ROW_2 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define END_WHOLE_3 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z4, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_3 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z4, K1, 0(DI)(CX*1)
+
+#define BEGIN_3 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP)
+
+#define PREPARE_REPEATS_3 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 48(SP) \
+	LEAQ 48(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 32(SP) \
+	MOVQ R8, 40(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 128(SP) \
+	LEAQ 128(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 112(SP) \
+	MOVQ R8, 120(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 208(SP) \
+	LEAQ 208(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 192(SP) \
+	MOVQ R8, 200(SP)
+
+#define BEGIN_PASS_3 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z0 \
+	MOVQ 112(SP), DI \
+	MOVQ 120(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z1 \
+	MOVQ 192(SP), DI \
+	MOVQ 200(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z2 \
+body1:
+
+#define BEGIN_PARTIAL_3 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z0 \
+	MOVQ 112(SP), DI \
+	MOVQ 120(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z1 \
+	MOVQ 192(SP), DI \
+	MOVQ 200(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z2 \
+	JMP body1
+
+#define NEXT_ROW_3 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_4 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP)
+
+#define PREPARE_REPEATS_4 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 56(SP) \
+	LEAQ 56(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 40(SP) \
+	MOVQ R8, 48(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 136(SP) \
+	LEAQ 136(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 120(SP) \
+	MOVQ R8, 128(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 216(SP) \
+	LEAQ 216(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 200(SP) \
+	MOVQ R8, 208(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready4 \
+	VBROADCASTSS 0(DI), Z0 \
+	VMOVUPS Z0, 296(SP) \
+	LEAQ 296(SP), DI \
+	MOVQ $0, R8 \
+ready4: \
+	MOVQ DI, 280(SP) \
+	MOVQ R8, 288(SP)
+
+#define BEGIN_PASS_4 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z0 \
+	MOVQ 120(SP), DI \
+	MOVQ 128(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z1 \
+	MOVQ 200(SP), DI \
+	MOVQ 208(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z2 \
+	MOVQ 280(SP), DI \
+	MOVQ 288(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z3 \
+body1:
+
+#define BEGIN_PARTIAL_4 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z0 \
+	MOVQ 120(SP), DI \
+	MOVQ 128(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z1 \
+	MOVQ 200(SP), DI \
+	MOVQ 208(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z2 \
+	MOVQ 280(SP), DI \
+	MOVQ 288(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS.Z 0(DI)(R8*1), K1, Z3 \
+	JMP body1
+
+#define NEXT_ROW_4 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define END_WHOLE_4 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z1, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_4 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z1, K1, 0(DI)(CX*1)
+
+#define END_WHOLE_5 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z3, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_5 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z3, K1, 0(DI)(CX*1)
+
+#define BEGIN_PASS_5 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body1:
+
+#define END_WHOLE_6 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VADDPS Z0, Z1, Z0 \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_5 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1 \
+	JMP body1
+
+#define END_PARTIAL_6 \
+effects1: \
+	VXORPS Z2, Z2, Z2 \
+	VBLENDMPS Z1, Z2, K1, Z2 \
+	VADDPS Z0, Z2, Z0
+
+#define ACROSS_LANES_1 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z2 \
+	VADDPS Z2, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z2 \
+	VADDPS Z2, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z2 \
+	VADDPS Z2, Z0, Z0 \
+	VPERMILPS $0xb1, Z0, Z2 \
+	VADDPS Z2, Z0, Z0
+
+#define BEGIN_PASS_6 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+body1:
+
+#define BEGIN_PARTIAL_6 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body1
+
+#define ACROSS_LANES_2 \
+	VSHUFF64X2 $0x4e, Z1, Z1, Z3 \
+	VADDPS Z3, Z1, Z1 \
+	VSHUFF64X2 $0xb1, Z1, Z1, Z3 \
+	VADDPS Z3, Z1, Z1 \
+	VPERMILPS $0x4e, Z1, Z3 \
+	VADDPS Z3, Z1, Z1 \
+	VPERMILPS $0xb1, Z1, Z3 \
+	VADDPS Z3, Z1, Z1
+
+#define ACROSS_LANES_3 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z1 \
+	VADDPS Z1, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z1 \
+	VADDPS Z1, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z1 \
+	VADDPS Z1, Z0, Z0 \
+	VPERMILPS $0xb1, Z0, Z1 \
+	VADDPS Z1, Z0, Z0
+
+#define END_WHOLE_7 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VMAXPS Z0, Z1, Z0 \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_7 \
+effects1: \
+	VBROADCASTSS constants<>+144(SB), Z2 \
+	VBLENDMPS Z1, Z2, K1, Z2 \
+	VMAXPS Z0, Z2, Z0
+
+#define ACROSS_LANES_4 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z2 \
+	VMAXPS Z2, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z2 \
+	VMAXPS Z2, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z2 \
+	VMAXPS Z2, Z0, Z0 \
+	VPERMILPS $0xb1, Z0, Z2 \
+	VMAXPS Z2, Z0, Z0
+
+#define BEGIN_PASS_7 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body2:
+
+#define BEGIN_PASS_8 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+body2:
+
+#define BEGIN_PARTIAL_7 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 8(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body2
+
+#define ACROSS_LANES_5 \
+	VSHUFF64X2 $0x4e, Z1, Z1, Z2 \
+	VADDPS Z2, Z1, Z1 \
+	VSHUFF64X2 $0xb1, Z1, Z1, Z2 \
+	VADDPS Z2, Z1, Z1 \
+	VPERMILPS $0x4e, Z1, Z2 \
+	VADDPS Z2, Z1, Z1 \
+	VPERMILPS $0xb1, Z1, Z2 \
+	VADDPS Z2, Z1, Z1
+
+#define BEGIN_PASS_9 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+body3:
+
+#define END_WHOLE_8 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z1, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define BEGIN_PARTIAL_8 \
+partial3: \
+	CMPQ CX, SI \
+	JGE done3 \
+	MOVQ 0(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0 \
+	JMP body3
+
+#define END_PARTIAL_8 \
+effects3: \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z1, K1, 0(DI)(CX*1)
+
+#define BEGIN_PASS_10 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+body1:
+
+#define BEGIN_PASS_11 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+body2:
+
+#define END_WHOLE_9 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z1, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define BEGIN_PARTIAL_9 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 16(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1 \
+	MOVQ 8(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body2
+
+#define BEGIN_PASS_12 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body3:
+
+#define BEGIN_PASS_13 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body1:
+
+#define END_WHOLE_10 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z3, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define BEGIN_PASS_14 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+body1:
+
+#define BEGIN_PASS_15 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body2:
+
+#define BEGIN_5 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP)
+
+#define BEGIN_PASS_16 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z5 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z6 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z7 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z8 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z9 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z10 \
+body1:
+
+#define NEXT_ROW_5 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define ACROSS_LANES_6 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z5 \
+	VADDPS Z5, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z5 \
+	VADDPS Z5, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z5 \
+	VADDPS Z5, Z0, Z0 \
+	VPERMILPS $0xb1, Z0, Z5 \
+	VADDPS Z5, Z0, Z0
+
+#define ACROSS_LANES_7 \
+	VSHUFF64X2 $0x4e, Z2, Z2, Z5 \
+	VADDPS Z5, Z2, Z2 \
+	VSHUFF64X2 $0xb1, Z2, Z2, Z5 \
+	VADDPS Z5, Z2, Z2 \
+	VPERMILPS $0x4e, Z2, Z5 \
+	VADDPS Z5, Z2, Z2 \
+	VPERMILPS $0xb1, Z2, Z5 \
+	VADDPS Z5, Z2, Z2
+
+#define ACROSS_LANES_8 \
+	VSHUFF64X2 $0x4e, Z3, Z3, Z5 \
+	VADDPS Z5, Z3, Z3 \
+	VSHUFF64X2 $0xb1, Z3, Z3, Z5 \
+	VADDPS Z5, Z3, Z3 \
+	VPERMILPS $0x4e, Z3, Z5 \
+	VADDPS Z5, Z3, Z3 \
+	VPERMILPS $0xb1, Z3, Z5 \
+	VADDPS Z5, Z3, Z3
+
+#define ACROSS_LANES_9 \
+	VSHUFF64X2 $0x4e, Z4, Z4, Z5 \
+	VADDPS Z5, Z4, Z4 \
+	VSHUFF64X2 $0xb1, Z4, Z4, Z5 \
+	VADDPS Z5, Z4, Z4 \
+	VPERMILPS $0x4e, Z4, Z5 \
+	VADDPS Z5, Z4, Z4 \
+	VPERMILPS $0xb1, Z4, Z5 \
+	VADDPS Z5, Z4, Z4
+
+#define BEGIN_6 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 56(SP)
+
+#define BEGIN_PASS_17 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z10 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z11 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z12 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z13 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z14 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z15 \
+	MOVQ 56(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z16 \
+body1:
+
+#define NEXT_ROW_6 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_7 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 64(SP)
+
+#define BEGIN_PASS_18 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z15 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z16 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z17 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z18 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z19 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z20 \
+	MOVQ 56(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z21 \
+	MOVQ 64(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z22 \
+body1:
+
+#define NEXT_ROW_7 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ 64(SP), DI \
+	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 64(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_19 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z20 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z21 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z22 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z23 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z24 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z25 \
+	MOVQ 56(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z26 \
+	MOVQ 64(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z27 \
+	MOVQ 72(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z28 \
+body1:
+
+#define NEXT_ROW_8 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ 64(SP), DI \
+	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 64(SP) \
+	MOVQ 72(SP), DI \
+	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 72(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_20 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+body2:
+
+#define BEGIN_PASS_21 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z5 \
+body3:
+
+#define END_WHOLE_11 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z5, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define BEGIN_PASS_22 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z5 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z6 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z7 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z8 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z9 \
+body1:
+
+#define BEGIN_PASS_23 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z4 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z7 \
+	MOVQ 56(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z8 \
+body2:
+
+#define END_WHOLE_12 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z8, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define BEGIN_PASS_24 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z0 \
+	MOVQ 120(SP), DI \
+	MOVQ 128(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z1 \
+	MOVQ 200(SP), DI \
+	MOVQ 208(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z2 \
+body1:
+
+#define END_WHOLE_13 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z4, 0(DI)(CX*1) \
+	MOVQ 8(SP), DI \
+	VMOVUPS Z1, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PASS_25 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 192(SP), DI \
+	MOVQ 200(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z0 \
+	MOVQ 112(SP), DI \
+	MOVQ 120(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z1 \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPS 0(DI)(R8*1), Z2 \
+body1:
+
+#define BEGIN_PASS_26 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+body1:
+
+#define BEGIN_PASS_27 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+body2:
+
+#define END_WHOLE_14 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 8(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define END_PARTIAL_9 \
+effects2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS Z0, K1, 0(DI)(CX*1)
+
+#define BEGIN_PASS_28 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+body3:
+
+#define END_WHOLE_15 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define BEGIN_PASS_29 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial4 \
+whole4: \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+body4:
+
+#define END_WHOLE_16 \
+	CMPQ CX, DX \
+	JGE effects4 \
+	MOVQ 24(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole4
+
+#define BEGIN_PASS_30 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial5 \
+whole5: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z4 \
+body5:
+
+#define END_WHOLE_17 \
+	CMPQ CX, DX \
+	JGE effects5 \
+	MOVQ 40(SP), DI \
+	VMOVUPS Z5, 0(DI)(CX*1) \
+	MOVQ 48(SP), DI \
+	VMOVUPS Z1, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole5
+
+#define BEGIN_PASS_31 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 88(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 96(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 72(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+	MOVQ 80(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z4 \
+body1:
+
+#define END_WHOLE_18 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 56(SP), DI \
+	VMOVUPS Z6, 0(DI)(CX*1) \
+	MOVQ 80(SP), DI \
+	VMOVUPS Z4, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PASS_32 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 80(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+	MOVQ 64(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z4 \
+body2:
+
+#define END_WHOLE_19 \
+	CMPQ CX, DX \
+	JGE effects2 \
+	MOVQ 32(SP), DI \
+	VMOVUPS Z7, 0(DI)(CX*1) \
+	MOVQ 40(SP), DI \
+	VMOVUPS Z6, 0(DI)(CX*1) \
+	MOVQ 48(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	MOVQ 80(SP), DI \
+	VMOVUPS Z2, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole2
+
+#define NEXT_ROW_9 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ 64(SP), DI \
+	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 64(SP) \
+	MOVQ 72(SP), DI \
+	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 72(SP) \
+	MOVQ 80(SP), DI \
+	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 80(SP) \
+	MOVQ 88(SP), DI \
+	MOVQ (Args_Operands+11*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 88(SP) \
+	MOVQ 96(SP), DI \
+	MOVQ (Args_Operands+12*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 96(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_33 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body1:
+
+#define BEGIN_PASS_34 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial2 \
+whole2: \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body2:
+
+#define BEGIN_PASS_35 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial3 \
+whole3: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 48(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z4 \
+body3:
+
+#define END_WHOLE_20 \
+	CMPQ CX, DX \
+	JGE effects3 \
+	MOVQ 56(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	MOVQ 64(SP), DI \
+	VMOVUPS Z2, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole3
+
+#define BEGIN_PASS_36 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 64(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 72(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+	MOVQ 80(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z4 \
+	MOVQ 56(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z5 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z6 \
+body1:
+
+#define END_WHOLE_21 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 32(SP), DI \
+	VMOVUPS Z5, 0(DI)(CX*1) \
+	MOVQ 72(SP), DI \
+	VMOVUPS Z3, 0(DI)(CX*1) \
+	MOVQ 48(SP), DI \
+	VMOVUPS Z2, 0(DI)(CX*1) \
+	MOVQ 40(SP), DI \
+	VMOVUPS Z1, 0(DI)(CX*1) \
+	MOVQ 24(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define NEXT_ROW_10 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ 48(SP), DI \
+	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ 56(SP), DI \
+	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ 64(SP), DI \
+	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 64(SP) \
+	MOVQ 72(SP), DI \
+	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 72(SP) \
+	MOVQ 80(SP), DI \
+	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 80(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
+#define BEGIN_PASS_37 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body1:
+
+#define BEGIN_PASS_38 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+body1:
+
+#define END_WHOLE_22 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Z6, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_10 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body1
+
+#define END_PARTIAL_10 \
+effects1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS Z6, K1, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z0, K1, 0(DI)(CX*1)
+
+#define BEGIN_PASS_39 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
+body1:
+
+#define END_WHOLE_23 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Z7, 0(DI)(CX*1) \
+	MOVQ 24(SP), DI \
+	VMOVUPS Z5, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z3, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_11 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2 \
+	MOVQ 24(SP), DI \
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z3 \
+	JMP body1
+
+#define END_WHOLE_24 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS Z7, 0(DI)(CX*1) \
+	MOVQ 24(SP), DI \
+	VMOVUPS Z5, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z0, 0(DI)(CX*1) \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_8 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP)
+
+#define PREPARE_REPEATS_5 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 32(SP) \
+	LEAQ 32(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 16(SP) \
+	MOVQ R8, 24(SP)
+
+#define BEGIN_PARTIAL_12 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 16(SP), DI \
+	MOVQ 24(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z0 \
+	JMP body1
+
+#define END_PARTIAL_11 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z0, K1, 0(DI)(CX*1)
+
+#define BEGIN_9 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP)
+
+#define PREPARE_REPEATS_6 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 40(SP) \
+	LEAQ 40(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 24(SP) \
+	MOVQ R8, 32(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 120(SP) \
+	LEAQ 120(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 104(SP) \
+	MOVQ R8, 112(SP)
+
+#define BEGIN_PARTIAL_13 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 24(SP), DI \
+	MOVQ 32(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z0 \
+	MOVQ 104(SP), DI \
+	MOVQ 112(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z1 \
+	JMP body1
+
+#define END_PARTIAL_12 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z2, K1, 0(DI)(CX*1)
+
+#define END_PARTIAL_13 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z4, K1, 0(DI)(CX*1)
+
+#define BEGIN_10 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP)
+
+#define PREPARE_REPEATS_7 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 48(SP) \
+	LEAQ 48(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 32(SP) \
+	MOVQ R8, 40(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 128(SP) \
+	LEAQ 128(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 112(SP) \
+	MOVQ R8, 120(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 208(SP) \
+	LEAQ 208(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 192(SP) \
+	MOVQ R8, 200(SP)
+
+#define BEGIN_PARTIAL_14 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 32(SP), DI \
+	MOVQ 40(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z0 \
+	MOVQ 112(SP), DI \
+	MOVQ 120(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z1 \
+	MOVQ 192(SP), DI \
+	MOVQ 200(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z2 \
+	JMP body1
+
+#define BEGIN_11 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP)
+
+#define PREPARE_REPEATS_8 \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready1 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 56(SP) \
+	LEAQ 56(SP), DI \
+	MOVQ $0, R8 \
+ready1: \
+	MOVQ DI, 40(SP) \
+	MOVQ R8, 48(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready2 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 136(SP) \
+	LEAQ 136(SP), DI \
+	MOVQ $0, R8 \
+ready2: \
+	MOVQ DI, 120(SP) \
+	MOVQ R8, 128(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready3 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 216(SP) \
+	LEAQ 216(SP), DI \
+	MOVQ $0, R8 \
+ready3: \
+	MOVQ DI, 200(SP) \
+	MOVQ R8, 208(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX \
+	MOVQ $-1, R8 \
+	CMPQ CX, $0 \
+	JNE ready4 \
+	VBROADCASTSD 0(DI), Z0 \
+	VMOVUPS Z0, 296(SP) \
+	LEAQ 296(SP), DI \
+	MOVQ $0, R8 \
+ready4: \
+	MOVQ DI, 280(SP) \
+	MOVQ R8, 288(SP)
+
+#define BEGIN_PARTIAL_15 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 40(SP), DI \
+	MOVQ 48(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z0 \
+	MOVQ 120(SP), DI \
+	MOVQ 128(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z1 \
+	MOVQ 200(SP), DI \
+	MOVQ 208(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z2 \
+	MOVQ 280(SP), DI \
+	MOVQ 288(SP), R8 \
+	ANDQ CX, R8 \
+	VMOVUPD.Z 0(DI)(R8*1), K1, Z3 \
+	JMP body1
+
+#define END_PARTIAL_14 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z1, K1, 0(DI)(CX*1)
+
+#define END_PARTIAL_15 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z3, K1, 0(DI)(CX*1)
+
+#define END_WHOLE_25 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VADDPD Z0, Z1, Z0 \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define BEGIN_PARTIAL_16 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1 \
+	JMP body1
+
+#define END_PARTIAL_16 \
+effects1: \
+	VXORPD Z2, Z2, Z2 \
+	VBLENDMPD Z1, Z2, K1, Z2 \
+	VADDPD Z0, Z2, Z0
+
+#define ACROSS_LANES_10 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z2 \
+	VADDPD Z2, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z2 \
+	VADDPD Z2, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z2 \
+	VADDPD Z2, Z0, Z0
+
+#define BEGIN_PARTIAL_17 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 8(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body1
+
+#define ACROSS_LANES_11 \
+	VSHUFF64X2 $0x4e, Z1, Z1, Z3 \
+	VADDPD Z3, Z1, Z1 \
+	VSHUFF64X2 $0xb1, Z1, Z1, Z3 \
+	VADDPD Z3, Z1, Z1 \
+	VPERMILPS $0x4e, Z1, Z3 \
+	VADDPD Z3, Z1, Z1
+
+#define ACROSS_LANES_12 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z1 \
+	VADDPD Z1, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z1 \
+	VADDPD Z1, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z1 \
+	VADDPD Z1, Z0, Z0
+
+#define END_WHOLE_26 \
+	CMPQ CX, DX \
+	JGE effects1 \
+	VMAXPD Z0, Z1, Z0 \
+	LEAQ 64(CX), CX \
+	CMPQ CX, DX \
+	JLT whole1
+
+#define END_PARTIAL_17 \
+effects1: \
+	VBROADCASTSD constants<>+968(SB), Z2 \
+	VBLENDMPD Z1, Z2, K1, Z2 \
+	VMAXPD Z0, Z2, Z0
+
+#define ACROSS_LANES_13 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z2 \
+	VMAXPD Z2, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z2 \
+	VMAXPD Z2, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z2 \
+	VMAXPD Z2, Z0, Z0
+
+#define BEGIN_PARTIAL_18 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 8(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body2
+
+#define ACROSS_LANES_14 \
+	VSHUFF64X2 $0x4e, Z1, Z1, Z2 \
+	VADDPD Z2, Z1, Z1 \
+	VSHUFF64X2 $0xb1, Z1, Z1, Z2 \
+	VADDPD Z2, Z1, Z1 \
+	VPERMILPS $0x4e, Z1, Z2 \
+	VADDPD Z2, Z1, Z1
+
+#define BEGIN_PARTIAL_19 \
+partial3: \
+	CMPQ CX, SI \
+	JGE done3 \
+	MOVQ 0(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0 \
+	JMP body3
+
+#define END_PARTIAL_18 \
+effects3: \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z1, K1, 0(DI)(CX*1)
+
+#define BEGIN_PARTIAL_20 \
+partial2: \
+	CMPQ CX, SI \
+	JGE done2 \
+	MOVQ 16(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1 \
+	MOVQ 8(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body2
+
+#define BEGIN_12 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP)
+
+#define ACROSS_LANES_15 \
+	VSHUFF64X2 $0x4e, Z0, Z0, Z5 \
+	VADDPD Z5, Z0, Z0 \
+	VSHUFF64X2 $0xb1, Z0, Z0, Z5 \
+	VADDPD Z5, Z0, Z0 \
+	VPERMILPS $0x4e, Z0, Z5 \
+	VADDPD Z5, Z0, Z0
+
+#define ACROSS_LANES_16 \
+	VSHUFF64X2 $0x4e, Z2, Z2, Z5 \
+	VADDPD Z5, Z2, Z2 \
+	VSHUFF64X2 $0xb1, Z2, Z2, Z5 \
+	VADDPD Z5, Z2, Z2 \
+	VPERMILPS $0x4e, Z2, Z5 \
+	VADDPD Z5, Z2, Z2
+
+#define ACROSS_LANES_17 \
+	VSHUFF64X2 $0x4e, Z3, Z3, Z5 \
+	VADDPD Z5, Z3, Z3 \
+	VSHUFF64X2 $0xb1, Z3, Z3, Z5 \
+	VADDPD Z5, Z3, Z3 \
+	VPERMILPS $0x4e, Z3, Z5 \
+	VADDPD Z5, Z3, Z3
+
+#define ACROSS_LANES_18 \
+	VSHUFF64X2 $0x4e, Z4, Z4, Z5 \
+	VADDPD Z5, Z4, Z4 \
+	VSHUFF64X2 $0xb1, Z4, Z4, Z5 \
+	VADDPD Z5, Z4, Z4 \
+	VPERMILPS $0x4e, Z4, Z5 \
+	VADDPD Z5, Z4, Z4
+
+#define BEGIN_13 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 56(SP)
+
+#define BEGIN_14 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP) \
+	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 48(SP) \
+	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 56(SP) \
+	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 64(SP)
+
+#define END_PARTIAL_19 \
+effects2: \
+	MOVQ 8(SP), DI \
+	VMOVUPD Z0, K1, 0(DI)(CX*1)
+
+#define BEGIN_PARTIAL_21 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2 \
+	JMP body1
+
+#define END_PARTIAL_20 \
+effects1: \
+	MOVQ 16(SP), DI \
+	VMOVUPD Z6, K1, 0(DI)(CX*1) \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z0, K1, 0(DI)(CX*1)
+
+#define BEGIN_PARTIAL_22 \
+partial1: \
+	CMPQ CX, SI \
+	JGE done1 \
+	MOVQ 0(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2 \
+	MOVQ 24(SP), DI \
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z3 \
+	JMP body1
+
 TEXT ·avx512F32MapIdentity(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAdd(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VADDPS Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSub(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VSUBPS Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapMul(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapDiv(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VDIVPS Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapDivRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VDIVPS Z0, Z2, Z3
 	VMULPS Z3, Z1, Z0
@@ -531,121 +2341,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapDivRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VDIVPS Z0, Z1, Z3
 	VBROADCASTSS constants<>+8(SB), Z0
 	VMULPS Z0, Z3, Z1
@@ -654,147 +2363,20 @@ body5:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z1, Z2, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapPowRule1(SB), 0, $360-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 136(SP)
-	LEAQ 136(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 120(SP)
-	MOVQ R8, 128(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 216(SP)
-	LEAQ 216(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 200(SP)
-	MOVQ R8, 208(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 296(SP)
-	LEAQ 296(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 280(SP)
-	MOVQ R8, 288(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z3
-body6:
+	PREPARE_REPEATS_4
+	BEGIN_PASS_4
 	VXORPS Z4, Z4, Z4
 	VBROADCASTSS constants<>+0(SB), Z5
 	VXORPS Z6, Z6, Z6
@@ -869,237 +2451,37 @@ body6:
 	VXORPS Z2, Z2, Z2
 	VCMPPS $0, Z1, Z3, K2
 	VBLENDMPS Z2, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_4
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapMaximum(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMAXPS Z1, Z0, Z2
 	VCMPPS $0, Z0, Z0, K2
 	VBLENDMPS Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_2
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapMaximumRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $0, Z1, Z0, K2
@@ -1122,129 +2504,20 @@ body5:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z0, Z4, K2
 	VBLENDMPS Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_3
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapMaximumRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $0, Z1, Z0, K2
@@ -1267,519 +2540,37 @@ body5:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z0, Z4, K2
 	VBLENDMPS Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_3
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapMinimum(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMINPS Z1, Z0, Z2
 	VCMPPS $0, Z0, Z0, K2
 	VBLENDMPS Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F32MapMinimumRule0(SB), 0, $272-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSS constants<>+0(SB), Z3
-	VXORPS Z4, Z4, Z4
-	VCMPPS $0, Z1, Z0, K2
-	VBLENDMPS Z3, Z4, K2, Z5
-	VBROADCASTSS constants<>+160(SB), Z3
-	VMULPS Z3, Z5, Z4
-	VBROADCASTSS constants<>+0(SB), Z3
-	VSUBPS Z4, Z3, Z5
-	VMULPS Z5, Z2, Z3
-	VBROADCASTSS constants<>+0(SB), Z2
-	VXORPS Z4, Z4, Z4
-	VCMPPS $17, Z0, Z1, K2
-	VBLENDMPS Z2, Z4, K2, Z5
-	VXORPS Z0, Z0, Z0
-	VBROADCASTSS constants<>+0(SB), Z1
-	VXORPS Z2, Z2, Z2
-	VCMPPS $0, Z0, Z5, K2
-	VBLENDMPS Z1, Z2, K2, Z4
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VCMPPS $0, Z0, Z4, K2
-	VBLENDMPS Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F32MapMinimumRule1(SB), 0, $272-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSS constants<>+0(SB), Z3
-	VXORPS Z4, Z4, Z4
-	VCMPPS $0, Z1, Z0, K2
-	VBLENDMPS Z3, Z4, K2, Z5
-	VBROADCASTSS constants<>+160(SB), Z3
-	VMULPS Z3, Z5, Z4
-	VBROADCASTSS constants<>+0(SB), Z3
-	VSUBPS Z4, Z3, Z5
-	VMULPS Z5, Z2, Z3
-	VBROADCASTSS constants<>+0(SB), Z2
-	VXORPS Z4, Z4, Z4
-	VCMPPS $17, Z1, Z0, K2
-	VBLENDMPS Z2, Z4, K2, Z5
-	VXORPS Z0, Z0, Z0
-	VBROADCASTSS constants<>+0(SB), Z1
-	VXORPS Z2, Z2, Z2
-	VCMPPS $0, Z0, Z5, K2
-	VBLENDMPS Z1, Z2, K2, Z4
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VCMPPS $0, Z0, Z4, K2
-	VBLENDMPS Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_2
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapHypotRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+0(SB), Z3
 	VDIVPS Z1, Z3, Z4
 	VMULPS Z4, Z0, Z1
@@ -1792,364 +2583,20 @@ body5:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z1, Z2, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F32MapHypotRule1(SB), 0, $272-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSS constants<>+0(SB), Z3
-	VDIVPS Z1, Z3, Z4
-	VMULPS Z4, Z0, Z1
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VCMPPS $0, Z3, Z0, K2
-	VBLENDMPS Z4, Z1, K2, Z5
-	VMULPS Z5, Z2, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z3, Z3, Z3
-	VCMPPS $0, Z1, Z2, K2
-	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F32MapAtLeast(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VMAXPS Z1, Z0, Z2
-	VCMPPS $0, Z0, Z0, K2
-	VBLENDMPS Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAtLeastRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $18, Z0, Z1, K2
@@ -2158,129 +2605,20 @@ body5:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z0, Z5, K2
 	VBLENDMPS Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAtLeastRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $17, Z1, Z0, K2
@@ -2289,229 +2627,20 @@ body5:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z0, Z5, K2
 	VBLENDMPS Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F32MapAtMost(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VMINPS Z1, Z0, Z2
-	VCMPPS $0, Z0, Z0, K2
-	VBLENDMPS Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAtMostRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $18, Z1, Z0, K2
@@ -2520,129 +2649,20 @@ body5:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z0, Z5, K2
 	VBLENDMPS Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAtMostRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $17, Z0, Z1, K2
@@ -2651,617 +2671,111 @@ body5:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z0, Z5, K2
 	VBLENDMPS Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_3
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLess(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $17, Z1, Z0, K2
 	VBLENDMPS Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLessEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $18, Z1, Z0, K2
 	VBLENDMPS Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z1, Z0, K2
 	VBLENDMPS Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapNotEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VBROADCASTSS constants<>+0(SB), Z3
 	VCMPPS $0, Z1, Z0, K2
 	VBLENDMPS Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapChain(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z1, Z0, Z2
 	VXORPS Z1, Z1, Z1
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z1, Z0, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapChainBoth(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z1, Z0, Z2
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
@@ -3271,330 +2785,55 @@ body4:
 	VXORPS Z2, Z2, Z2
 	VCMPPS $0, Z0, Z1, K2
 	VBLENDMPS Z2, Z5, K2, Z3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_2
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapKeep(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapWhere(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z3, Z0, K2
 	VBLENDMPS Z2, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapWhereRule2(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
@@ -3604,249 +2843,52 @@ body4:
 	VXORPS Z2, Z2, Z2
 	VCMPPS $0, Z0, Z5, K2
 	VBLENDMPS Z2, Z1, K2, Z3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_2
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapNeg(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+8(SB), Z1
 	VMULPS Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAbs(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAbsRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VBROADCASTSS constants<>+8(SB), Z3
 	VCMPPS $17, Z2, Z0, K2
@@ -3864,85 +2906,20 @@ body4:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z0, Z5, K2
 	VBLENDMPS Z1, Z4, K2, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSign(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VXORPS Z1, Z1, Z1
 	VBROADCASTSS constants<>+8(SB), Z2
 	VCMPPS $17, Z1, Z0, K2
@@ -3951,418 +2928,89 @@ body3:
 	VBROADCASTSS constants<>+0(SB), Z2
 	VCMPPS $17, Z0, Z1, K2
 	VBLENDMPS Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapFloor(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VRNDSCALEPS $8, Z0, Z1
 	VBROADCASTSS constants<>+0(SB), Z2
 	VSUBPS Z2, Z1, Z3
 	VCMPPS $17, Z1, Z0, K2
 	VBLENDMPS Z3, Z1, K2, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSquare(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VMULPS Z0, Z0, Z1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_1
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSquareRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VADDPS Z0, Z0, Z2
 	VMULPS Z2, Z1, Z0
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSqrt(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VSQRTPS Z0, Z1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_1
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSqrtRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+160(SB), Z2
 	VDIVPS Z0, Z2, Z3
 	VMULPS Z3, Z1, Z0
@@ -4370,85 +3018,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapExp(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+176(SB), Z1
 	VMINPS Z0, Z1, Z2
 	VBROADCASTSS constants<>+184(SB), Z0
@@ -4476,77 +3059,20 @@ body3:
 	VBROADCASTSS constants<>+0(SB), Z3
 	VFMADD231PS Z1, Z2, Z3
 	VSCALEFPS Z0, Z3, Z1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_1
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapExpm1(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+176(SB), Z1
 	VMINPS Z0, Z1, Z2
 	VBROADCASTSS constants<>+256(SB), Z1
@@ -4587,95 +3113,20 @@ body3:
 	VBROADCASTSS constants<>+272(SB), Z3
 	VCMPPS $17, Z3, Z2, K2
 	VBLENDMPS Z0, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapExpm1Rule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+176(SB), Z2
 	VMINPS Z0, Z2, Z3
 	VBROADCASTSS constants<>+184(SB), Z0
@@ -4708,85 +3159,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLog(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+16(SB), Z1
 	VMULPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+24(SB), Z1
@@ -4839,181 +3225,20 @@ body3:
 	VXORPS Z1, Z1, Z1
 	VCMPPS $18, Z1, Z0, K2
 	VBLENDMPS Z5, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F32MapLogRule0(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSS constants<>+0(SB), Z2
-	VDIVPS Z0, Z2, Z3
-	VMULPS Z3, Z1, Z0
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VCMPPS $0, Z2, Z1, K2
-	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLog1p(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+0(SB), Z1
 	VADDPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+0(SB), Z1
@@ -5079,95 +3304,20 @@ body3:
 	VBROADCASTSS constants<>+0(SB), Z3
 	VCMPPS $0, Z3, Z2, K2
 	VBLENDMPS Z0, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLog1pRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VADDPS Z2, Z0, Z3
 	VBROADCASTSS constants<>+0(SB), Z0
@@ -5177,103 +3327,290 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F32MapSin(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_1
+row:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+168(SB), Z1
+	VANDPS Z1, Z0, Z2
+	VBROADCASTSS constants<>+280(SB), Z1
+	VBROADCASTSS constants<>+40(SB), Z3
+	VFMADD231PS Z1, Z2, Z3
+	VBROADCASTSS constants<>+40(SB), Z1
+	VSUBPS Z1, Z3, Z4
+	VBROADCASTSS constants<>+288(SB), Z1
+	VMOVAPS Z2, Z5
+	VFMADD231PS Z1, Z4, Z5
+	VBROADCASTSS constants<>+296(SB), Z1
+	VFMADD231PS Z1, Z4, Z5
+	VBROADCASTSS constants<>+304(SB), Z1
+	VFMADD231PS Z1, Z4, Z5
+	VMULPS Z5, Z5, Z1
+	VMULPS Z1, Z5, Z4
+	VBROADCASTSS constants<>+312(SB), Z6
+	VBROADCASTSS constants<>+320(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VBROADCASTSS constants<>+232(SB), Z6
+	VFMADD231PS Z1, Z7, Z6
+	VBROADCASTSS constants<>+328(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VFMADD231PS Z7, Z4, Z5
+	VBROADCASTSS constants<>+336(SB), Z4
+	VBROADCASTSS constants<>+264(SB), Z6
+	VFMADD231PS Z1, Z4, Z6
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS Z1, Z6, Z4
+	VBROADCASTSS constants<>+240(SB), Z6
+	VFMADD231PS Z1, Z4, Z6
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS Z1, Z6, Z4
+	VBROADCASTSS constants<>+0(SB), Z6
+	VFMADD231PS Z1, Z4, Z6
+	VPSLLD $31, Z3, Z1
+	VBROADCASTSS constants<>+0(SB), Z4
+	VORPS Z4, Z1, Z7
+	VPSLLD $30, Z3, Z1
+	VBROADCASTSS constants<>+360(SB), Z3
+	VANDPS Z3, Z1, Z4
+	VBROADCASTSS constants<>+0(SB), Z1
+	VCMPPS $0, Z1, Z7, K2
+	VBLENDMPS Z5, Z6, K2, Z3
+	VXORPS Z4, Z3, Z1
+	VBROADCASTSS constants<>+368(SB), Z3
+	VBROADCASTSS constants<>+152(SB), Z4
+	VCMPPS $17, Z3, Z2, K2
+	VBLENDMPS Z1, Z4, K2, Z5
+	VBROADCASTSS constants<>+360(SB), Z1
+	VANDPS Z1, Z0, Z2
+	VXORPS Z2, Z5, Z0
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F32MapSinRule0(SB), 0, $184-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+168(SB), Z2
+	VANDPS Z2, Z0, Z3
+	VBROADCASTSS constants<>+280(SB), Z0
+	VBROADCASTSS constants<>+376(SB), Z2
+	VFMADD231PS Z0, Z3, Z2
+	VBROADCASTSS constants<>+376(SB), Z0
+	VSUBPS Z0, Z2, Z4
+	VBROADCASTSS constants<>+288(SB), Z0
+	VMOVAPS Z3, Z5
+	VFMADD231PS Z0, Z4, Z5
+	VBROADCASTSS constants<>+296(SB), Z0
+	VFMADD231PS Z0, Z4, Z5
+	VBROADCASTSS constants<>+304(SB), Z0
+	VFMADD231PS Z0, Z4, Z5
+	VMULPS Z5, Z5, Z0
+	VMULPS Z0, Z5, Z4
+	VBROADCASTSS constants<>+312(SB), Z6
+	VBROADCASTSS constants<>+320(SB), Z7
+	VFMADD231PS Z0, Z6, Z7
+	VBROADCASTSS constants<>+232(SB), Z6
+	VFMADD231PS Z0, Z7, Z6
+	VBROADCASTSS constants<>+328(SB), Z7
+	VFMADD231PS Z0, Z6, Z7
+	VFMADD231PS Z7, Z4, Z5
+	VBROADCASTSS constants<>+336(SB), Z4
+	VBROADCASTSS constants<>+264(SB), Z6
+	VFMADD231PS Z0, Z4, Z6
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS Z0, Z6, Z4
+	VBROADCASTSS constants<>+240(SB), Z6
+	VFMADD231PS Z0, Z4, Z6
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS Z0, Z6, Z4
+	VBROADCASTSS constants<>+0(SB), Z6
+	VFMADD231PS Z0, Z4, Z6
+	VPSLLD $31, Z2, Z0
+	VBROADCASTSS constants<>+0(SB), Z4
+	VORPS Z4, Z0, Z7
+	VPSLLD $30, Z2, Z0
+	VBROADCASTSS constants<>+360(SB), Z2
+	VANDPS Z2, Z0, Z4
+	VBROADCASTSS constants<>+0(SB), Z0
+	VCMPPS $0, Z0, Z7, K2
+	VBLENDMPS Z5, Z6, K2, Z2
+	VXORPS Z4, Z2, Z0
+	VBROADCASTSS constants<>+368(SB), Z2
+	VBROADCASTSS constants<>+152(SB), Z4
+	VCMPPS $17, Z2, Z3, K2
+	VBLENDMPS Z0, Z4, K2, Z5
+	VMULPS Z5, Z1, Z0
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VCMPPS $0, Z2, Z1, K2
+	VBLENDMPS Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F32MapCos(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_1
+row:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+168(SB), Z1
+	VANDPS Z1, Z0, Z2
+	VBROADCASTSS constants<>+280(SB), Z0
+	VBROADCASTSS constants<>+376(SB), Z1
+	VFMADD231PS Z0, Z2, Z1
+	VBROADCASTSS constants<>+376(SB), Z0
+	VSUBPS Z0, Z1, Z3
+	VBROADCASTSS constants<>+288(SB), Z0
+	VMOVAPS Z2, Z4
+	VFMADD231PS Z0, Z3, Z4
+	VBROADCASTSS constants<>+296(SB), Z0
+	VFMADD231PS Z0, Z3, Z4
+	VBROADCASTSS constants<>+304(SB), Z0
+	VFMADD231PS Z0, Z3, Z4
+	VMULPS Z4, Z4, Z0
+	VMULPS Z0, Z4, Z3
+	VBROADCASTSS constants<>+312(SB), Z5
+	VBROADCASTSS constants<>+320(SB), Z6
+	VFMADD231PS Z0, Z5, Z6
+	VBROADCASTSS constants<>+232(SB), Z5
+	VFMADD231PS Z0, Z6, Z5
+	VBROADCASTSS constants<>+328(SB), Z6
+	VFMADD231PS Z0, Z5, Z6
+	VFMADD231PS Z6, Z3, Z4
+	VBROADCASTSS constants<>+336(SB), Z3
+	VBROADCASTSS constants<>+264(SB), Z5
+	VFMADD231PS Z0, Z3, Z5
+	VBROADCASTSS constants<>+344(SB), Z3
+	VFMADD231PS Z0, Z5, Z3
+	VBROADCASTSS constants<>+240(SB), Z5
+	VFMADD231PS Z0, Z3, Z5
+	VBROADCASTSS constants<>+352(SB), Z3
+	VFMADD231PS Z0, Z5, Z3
+	VBROADCASTSS constants<>+0(SB), Z5
+	VFMADD231PS Z0, Z3, Z5
+	VPSLLD $31, Z1, Z0
+	VBROADCASTSS constants<>+0(SB), Z3
+	VORPS Z3, Z0, Z6
+	VPSLLD $30, Z1, Z0
+	VBROADCASTSS constants<>+360(SB), Z1
+	VANDPS Z1, Z0, Z3
+	VBROADCASTSS constants<>+0(SB), Z0
+	VCMPPS $0, Z0, Z6, K2
+	VBLENDMPS Z4, Z5, K2, Z1
+	VXORPS Z3, Z1, Z0
+	VBROADCASTSS constants<>+368(SB), Z1
+	VBROADCASTSS constants<>+152(SB), Z3
+	VCMPPS $17, Z1, Z2, K2
+	VBLENDMPS Z0, Z3, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F32MapCosRule0(SB), 0, $184-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+168(SB), Z2
+	VANDPS Z2, Z0, Z3
+	VBROADCASTSS constants<>+280(SB), Z2
+	VBROADCASTSS constants<>+40(SB), Z4
+	VFMADD231PS Z2, Z3, Z4
+	VBROADCASTSS constants<>+40(SB), Z2
+	VSUBPS Z2, Z4, Z5
+	VBROADCASTSS constants<>+288(SB), Z2
+	VMOVAPS Z3, Z6
+	VFMADD231PS Z2, Z5, Z6
+	VBROADCASTSS constants<>+296(SB), Z2
+	VFMADD231PS Z2, Z5, Z6
+	VBROADCASTSS constants<>+304(SB), Z2
+	VFMADD231PS Z2, Z5, Z6
+	VMULPS Z6, Z6, Z2
+	VMULPS Z2, Z6, Z5
+	VBROADCASTSS constants<>+312(SB), Z7
+	VBROADCASTSS constants<>+320(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VBROADCASTSS constants<>+232(SB), Z7
+	VFMADD231PS Z2, Z8, Z7
+	VBROADCASTSS constants<>+328(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VFMADD231PS Z8, Z5, Z6
+	VBROADCASTSS constants<>+336(SB), Z5
+	VBROADCASTSS constants<>+264(SB), Z7
+	VFMADD231PS Z2, Z5, Z7
+	VBROADCASTSS constants<>+344(SB), Z5
+	VFMADD231PS Z2, Z7, Z5
+	VBROADCASTSS constants<>+240(SB), Z7
+	VFMADD231PS Z2, Z5, Z7
+	VBROADCASTSS constants<>+352(SB), Z5
+	VFMADD231PS Z2, Z7, Z5
+	VBROADCASTSS constants<>+0(SB), Z7
+	VFMADD231PS Z2, Z5, Z7
+	VPSLLD $31, Z4, Z2
+	VBROADCASTSS constants<>+0(SB), Z5
+	VORPS Z5, Z2, Z8
+	VPSLLD $30, Z4, Z2
+	VBROADCASTSS constants<>+360(SB), Z4
+	VANDPS Z4, Z2, Z5
+	VBROADCASTSS constants<>+0(SB), Z2
+	VCMPPS $0, Z2, Z8, K2
+	VBLENDMPS Z6, Z7, K2, Z4
+	VXORPS Z5, Z4, Z2
+	VBROADCASTSS constants<>+368(SB), Z4
+	VBROADCASTSS constants<>+152(SB), Z5
+	VCMPPS $17, Z4, Z3, K2
+	VBLENDMPS Z2, Z5, K2, Z6
+	VBROADCASTSS constants<>+360(SB), Z2
+	VANDPS Z2, Z0, Z3
+	VXORPS Z3, Z6, Z0
+	VBROADCASTSS constants<>+8(SB), Z2
+	VMULPS Z2, Z0, Z3
+	VMULPS Z3, Z1, Z0
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VCMPPS $0, Z2, Z1, K2
+	VBLENDMPS Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapTanRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z0, Z0, Z2
 	VBROADCASTSS constants<>+0(SB), Z0
 	VADDPS Z0, Z2, Z3
@@ -5282,103 +3619,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAsinRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VSUBPS Z0, Z2, Z3
 	VBROADCASTSS constants<>+0(SB), Z2
@@ -5392,103 +3646,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAcosRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VSUBPS Z0, Z2, Z3
 	VBROADCASTSS constants<>+0(SB), Z2
@@ -5502,103 +3673,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAtanRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z0, Z0, Z2
 	VBROADCASTSS constants<>+0(SB), Z0
 	VADDPS Z0, Z2, Z3
@@ -5609,87 +3697,22 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapTanh(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VADDPS Z0, Z0, Z1
-	VBROADCASTSS constants<>+280(SB), Z2
+	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z1, Z3
 	VBROADCASTSS constants<>+256(SB), Z1
 	VMAXPS Z3, Z1, Z2
@@ -5726,100 +3749,25 @@ body3:
 	VDIVPS Z2, Z4, Z1
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z3
-	VBROADCASTSS constants<>+280(SB), Z1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VANDPS Z1, Z0, Z2
 	VORPS Z2, Z3, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapTanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VADDPS Z0, Z0, Z2
-	VBROADCASTSS constants<>+280(SB), Z0
+	VBROADCASTSS constants<>+360(SB), Z0
 	VORPS Z0, Z2, Z3
 	VBROADCASTSS constants<>+184(SB), Z0
 	VMAXPS Z3, Z0, Z2
@@ -5851,110 +3799,27 @@ body4:
 	VBROADCASTSS constants<>+0(SB), Z0
 	VFMADD231PS Z3, Z2, Z0
 	VDIVPS Z0, Z2, Z3
-	VBROADCASTSS constants<>+288(SB), Z0
+	VBROADCASTSS constants<>+384(SB), Z0
 	VMULPS Z0, Z3, Z2
 	VMULPS Z2, Z1, Z0
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAcoshRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+8(SB), Z2
 	VADDPS Z2, Z0, Z3
 	VSQRTPS Z3, Z2
@@ -5969,103 +3834,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapAtanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VBROADCASTSS constants<>+0(SB), Z2
 	VSUBPS Z0, Z2, Z3
 	VBROADCASTSS constants<>+0(SB), Z2
@@ -6078,269 +3860,136 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapErf(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z0, Z2
 	VMULPS Z0, Z0, Z1
-	VBROADCASTSS constants<>+296(SB), Z3
-	VBROADCASTSS constants<>+304(SB), Z4
+	VBROADCASTSS constants<>+392(SB), Z3
+	VBROADCASTSS constants<>+400(SB), Z4
 	VFMADD231PS Z1, Z3, Z4
-	VBROADCASTSS constants<>+312(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z3
 	VFMADD231PS Z1, Z4, Z3
-	VBROADCASTSS constants<>+320(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS Z1, Z3, Z4
-	VBROADCASTSS constants<>+328(SB), Z3
+	VBROADCASTSS constants<>+424(SB), Z3
 	VFMADD231PS Z1, Z4, Z3
-	VBROADCASTSS constants<>+336(SB), Z4
+	VBROADCASTSS constants<>+432(SB), Z4
 	VFMADD231PS Z1, Z3, Z4
-	VBROADCASTSS constants<>+344(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VFMADD231PS Z1, Z4, Z3
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+448(SB), Z4
 	VFMADD231PS Z1, Z3, Z4
-	VBROADCASTSS constants<>+360(SB), Z3
+	VBROADCASTSS constants<>+456(SB), Z3
 	VFMADD231PS Z1, Z4, Z3
 	VMULPS Z2, Z3, Z1
-	VBROADCASTSS constants<>+368(SB), Z3
+	VBROADCASTSS constants<>+464(SB), Z3
 	VMINPS Z2, Z3, Z4
 	VBROADCASTSS constants<>+80(SB), Z3
 	VADDPS Z3, Z4, Z5
 	VBROADCASTSS constants<>+80(SB), Z3
-	VSUBPS Z4, Z3, Z6
-	VDIVPS Z5, Z6, Z3
-	VBROADCASTSS constants<>+376(SB), Z6
-	VBROADCASTSS constants<>+384(SB), Z7
-	VFMADD231PS Z3, Z6, Z7
-	VBROADCASTSS constants<>+392(SB), Z6
-	VFMADD231PS Z3, Z7, Z6
-	VBROADCASTSS constants<>+400(SB), Z7
-	VFMADD231PS Z3, Z6, Z7
-	VBROADCASTSS constants<>+408(SB), Z6
-	VFMADD231PS Z3, Z7, Z6
-	VBROADCASTSS constants<>+416(SB), Z7
-	VFMADD231PS Z3, Z6, Z7
-	VBROADCASTSS constants<>+424(SB), Z6
-	VFMADD231PS Z3, Z7, Z6
-	VBROADCASTSS constants<>+432(SB), Z7
-	VFMADD231PS Z3, Z6, Z7
-	VBROADCASTSS constants<>+440(SB), Z6
-	VFMADD231PS Z3, Z7, Z6
-	VBROADCASTSS constants<>+448(SB), Z7
-	VFMADD231PS Z3, Z6, Z7
-	VBROADCASTSS constants<>+456(SB), Z6
-	VFMADD231PS Z3, Z7, Z6
-	VBROADCASTSS constants<>+464(SB), Z7
-	VFMADD231PS Z3, Z6, Z7
+	VSUBPS Z3, Z5, Z6
+	VBROADCASTSS constants<>+80(SB), Z3
+	VSUBPS Z6, Z3, Z7
 	VDIVPS Z5, Z7, Z3
-	VBROADCASTSS constants<>+280(SB), Z5
-	VORPS Z5, Z4, Z6
-	VMULPS Z6, Z4, Z5
-	VBROADCASTSS constants<>+168(SB), Z7
-	VANDPS Z7, Z5, Z8
-	VFMADD231PS Z6, Z4, Z8
-	VFMADD231PS Z8, Z3, Z3
-	VBROADCASTSS constants<>+184(SB), Z4
-	VMAXPS Z5, Z4, Z6
-	VBROADCASTSS constants<>+192(SB), Z4
-	VMULPS Z4, Z6, Z5
-	VRNDSCALEPS $8, Z5, Z4
+	VBROADCASTSS constants<>+472(SB), Z7
+	VBROADCASTSS constants<>+480(SB), Z8
+	VFMADD231PS Z3, Z7, Z8
+	VBROADCASTSS constants<>+488(SB), Z7
+	VFMADD231PS Z3, Z8, Z7
+	VBROADCASTSS constants<>+496(SB), Z8
+	VFMADD231PS Z3, Z7, Z8
+	VBROADCASTSS constants<>+504(SB), Z7
+	VFMADD231PS Z3, Z8, Z7
+	VBROADCASTSS constants<>+512(SB), Z8
+	VFMADD231PS Z3, Z7, Z8
+	VBROADCASTSS constants<>+520(SB), Z7
+	VFMADD231PS Z3, Z8, Z7
+	VBROADCASTSS constants<>+528(SB), Z8
+	VFMADD231PS Z3, Z7, Z8
+	VBROADCASTSS constants<>+536(SB), Z7
+	VFMADD231PS Z3, Z8, Z7
+	VBROADCASTSS constants<>+544(SB), Z8
+	VFMADD231PS Z3, Z7, Z8
+	VBROADCASTSS constants<>+552(SB), Z7
+	VFMADD231PS Z3, Z8, Z7
+	VBROADCASTSS constants<>+560(SB), Z8
+	VFMADD231PS Z3, Z7, Z8
+	VDIVPS Z5, Z8, Z7
+	VBROADCASTSS constants<>+360(SB), Z5
+	VORPS Z5, Z4, Z8
+	VMULPS Z8, Z4, Z5
+	VSUBPS Z6, Z4, Z9
+	VBROADCASTSS constants<>+568(SB), Z6
+	VBROADCASTSS constants<>+568(SB), Z10
+	VFMADD231PS Z6, Z3, Z10
+	VBROADCASTSS constants<>+168(SB), Z3
+	VANDPS Z3, Z5, Z6
+	VFMADD231PS Z8, Z4, Z6
+	VFMADD231PS Z10, Z9, Z6
+	VBROADCASTSS constants<>+184(SB), Z3
+	VMAXPS Z5, Z3, Z4
+	VBROADCASTSS constants<>+192(SB), Z3
+	VMULPS Z3, Z4, Z5
+	VRNDSCALEPS $8, Z5, Z3
 	VBROADCASTSS constants<>+200(SB), Z5
-	VFMADD231PS Z5, Z4, Z6
+	VFMADD231PS Z5, Z3, Z4
 	VBROADCASTSS constants<>+208(SB), Z5
+	VFMADD231PS Z5, Z3, Z4
+	VADDPS Z6, Z4, Z5
+	VBROADCASTSS constants<>+264(SB), Z4
+	VBROADCASTSS constants<>+216(SB), Z6
 	VFMADD231PS Z5, Z4, Z6
-	VBROADCASTSS constants<>+216(SB), Z5
-	VBROADCASTSS constants<>+224(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VBROADCASTSS constants<>+232(SB), Z5
-	VFMADD231PS Z6, Z7, Z5
-	VBROADCASTSS constants<>+240(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VBROADCASTSS constants<>+248(SB), Z5
-	VFMADD231PS Z6, Z7, Z5
-	VBROADCASTSS constants<>+160(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VBROADCASTSS constants<>+0(SB), Z5
-	VFMADD231PS Z6, Z7, Z5
-	VBROADCASTSS constants<>+0(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VSCALEFPS Z4, Z7, Z5
-	VMULPS Z5, Z3, Z4
+	VBROADCASTSS constants<>+224(SB), Z4
+	VFMADD231PS Z5, Z6, Z4
+	VBROADCASTSS constants<>+232(SB), Z6
+	VFMADD231PS Z5, Z4, Z6
+	VBROADCASTSS constants<>+240(SB), Z4
+	VFMADD231PS Z5, Z6, Z4
+	VBROADCASTSS constants<>+248(SB), Z6
+	VFMADD231PS Z5, Z4, Z6
+	VBROADCASTSS constants<>+160(SB), Z4
+	VFMADD231PS Z5, Z6, Z4
+	VMULPS Z5, Z5, Z6
+	VFMADD231PS Z4, Z6, Z5
+	VFMADD231PS Z5, Z7, Z7
+	VSCALEFPS Z3, Z7, Z4
 	VBROADCASTSS constants<>+0(SB), Z3
 	VSUBPS Z4, Z3, Z5
-	VBROADCASTSS constants<>+472(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z3
 	VCMPPS $17, Z3, Z2, K2
 	VBLENDMPS Z1, Z5, K2, Z4
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z4, Z2
-	VBROADCASTSS constants<>+280(SB), Z1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VANDPS Z1, Z0, Z3
 	VORPS Z3, Z2, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapErfRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z0, Z0, Z2
 	VBROADCASTSS constants<>+8(SB), Z0
 	VMULPS Z0, Z2, Z3
@@ -6371,252 +4020,119 @@ body4:
 	VBROADCASTSS constants<>+0(SB), Z4
 	VFMADD231PS Z3, Z2, Z4
 	VSCALEFPS Z0, Z4, Z2
-	VBROADCASTSS constants<>+360(SB), Z0
+	VBROADCASTSS constants<>+456(SB), Z0
 	VMULPS Z0, Z2, Z3
 	VMULPS Z3, Z1, Z0
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapErfc(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z0, Z2
-	VBROADCASTSS constants<>+368(SB), Z1
+	VBROADCASTSS constants<>+464(SB), Z1
 	VMINPS Z2, Z1, Z3
 	VBROADCASTSS constants<>+80(SB), Z1
 	VADDPS Z1, Z3, Z2
 	VBROADCASTSS constants<>+80(SB), Z1
-	VSUBPS Z3, Z1, Z4
-	VDIVPS Z2, Z4, Z1
-	VBROADCASTSS constants<>+376(SB), Z4
-	VBROADCASTSS constants<>+384(SB), Z5
-	VFMADD231PS Z1, Z4, Z5
-	VBROADCASTSS constants<>+392(SB), Z4
-	VFMADD231PS Z1, Z5, Z4
-	VBROADCASTSS constants<>+400(SB), Z5
-	VFMADD231PS Z1, Z4, Z5
-	VBROADCASTSS constants<>+408(SB), Z4
-	VFMADD231PS Z1, Z5, Z4
-	VBROADCASTSS constants<>+416(SB), Z5
-	VFMADD231PS Z1, Z4, Z5
-	VBROADCASTSS constants<>+424(SB), Z4
-	VFMADD231PS Z1, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
-	VFMADD231PS Z1, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
-	VFMADD231PS Z1, Z5, Z4
-	VBROADCASTSS constants<>+448(SB), Z5
-	VFMADD231PS Z1, Z4, Z5
-	VBROADCASTSS constants<>+456(SB), Z4
-	VFMADD231PS Z1, Z5, Z4
-	VBROADCASTSS constants<>+464(SB), Z5
-	VFMADD231PS Z1, Z4, Z5
+	VSUBPS Z1, Z2, Z4
+	VBROADCASTSS constants<>+80(SB), Z1
+	VSUBPS Z4, Z1, Z5
 	VDIVPS Z2, Z5, Z1
-	VBROADCASTSS constants<>+280(SB), Z2
-	VORPS Z2, Z3, Z4
-	VMULPS Z4, Z3, Z2
-	VBROADCASTSS constants<>+168(SB), Z5
-	VANDPS Z5, Z2, Z6
-	VFMADD231PS Z4, Z3, Z6
-	VFMADD231PS Z6, Z1, Z1
-	VBROADCASTSS constants<>+184(SB), Z3
-	VMAXPS Z2, Z3, Z4
-	VBROADCASTSS constants<>+192(SB), Z2
-	VMULPS Z2, Z4, Z3
-	VRNDSCALEPS $8, Z3, Z2
-	VBROADCASTSS constants<>+200(SB), Z3
-	VFMADD231PS Z3, Z2, Z4
-	VBROADCASTSS constants<>+208(SB), Z3
-	VFMADD231PS Z3, Z2, Z4
-	VBROADCASTSS constants<>+216(SB), Z3
-	VBROADCASTSS constants<>+224(SB), Z5
-	VFMADD231PS Z4, Z3, Z5
-	VBROADCASTSS constants<>+232(SB), Z3
-	VFMADD231PS Z4, Z5, Z3
-	VBROADCASTSS constants<>+240(SB), Z5
-	VFMADD231PS Z4, Z3, Z5
-	VBROADCASTSS constants<>+248(SB), Z3
-	VFMADD231PS Z4, Z5, Z3
-	VBROADCASTSS constants<>+160(SB), Z5
-	VFMADD231PS Z4, Z3, Z5
-	VBROADCASTSS constants<>+0(SB), Z3
-	VFMADD231PS Z4, Z5, Z3
-	VBROADCASTSS constants<>+0(SB), Z5
-	VFMADD231PS Z4, Z3, Z5
-	VSCALEFPS Z2, Z5, Z3
-	VMULPS Z3, Z1, Z2
+	VBROADCASTSS constants<>+472(SB), Z5
+	VBROADCASTSS constants<>+480(SB), Z6
+	VFMADD231PS Z1, Z5, Z6
+	VBROADCASTSS constants<>+488(SB), Z5
+	VFMADD231PS Z1, Z6, Z5
+	VBROADCASTSS constants<>+496(SB), Z6
+	VFMADD231PS Z1, Z5, Z6
+	VBROADCASTSS constants<>+504(SB), Z5
+	VFMADD231PS Z1, Z6, Z5
+	VBROADCASTSS constants<>+512(SB), Z6
+	VFMADD231PS Z1, Z5, Z6
+	VBROADCASTSS constants<>+520(SB), Z5
+	VFMADD231PS Z1, Z6, Z5
+	VBROADCASTSS constants<>+528(SB), Z6
+	VFMADD231PS Z1, Z5, Z6
+	VBROADCASTSS constants<>+536(SB), Z5
+	VFMADD231PS Z1, Z6, Z5
+	VBROADCASTSS constants<>+544(SB), Z6
+	VFMADD231PS Z1, Z5, Z6
+	VBROADCASTSS constants<>+552(SB), Z5
+	VFMADD231PS Z1, Z6, Z5
+	VBROADCASTSS constants<>+560(SB), Z6
+	VFMADD231PS Z1, Z5, Z6
+	VDIVPS Z2, Z6, Z5
+	VBROADCASTSS constants<>+360(SB), Z2
+	VORPS Z2, Z3, Z6
+	VMULPS Z6, Z3, Z2
+	VSUBPS Z4, Z3, Z7
+	VBROADCASTSS constants<>+568(SB), Z4
+	VBROADCASTSS constants<>+568(SB), Z8
+	VFMADD231PS Z4, Z1, Z8
+	VBROADCASTSS constants<>+168(SB), Z1
+	VANDPS Z1, Z2, Z4
+	VFMADD231PS Z6, Z3, Z4
+	VFMADD231PS Z8, Z7, Z4
+	VBROADCASTSS constants<>+184(SB), Z1
+	VMAXPS Z2, Z1, Z3
+	VBROADCASTSS constants<>+192(SB), Z1
+	VMULPS Z1, Z3, Z2
+	VRNDSCALEPS $8, Z2, Z1
+	VBROADCASTSS constants<>+200(SB), Z2
+	VFMADD231PS Z2, Z1, Z3
+	VBROADCASTSS constants<>+208(SB), Z2
+	VFMADD231PS Z2, Z1, Z3
+	VADDPS Z4, Z3, Z2
+	VBROADCASTSS constants<>+264(SB), Z3
+	VBROADCASTSS constants<>+216(SB), Z4
+	VFMADD231PS Z2, Z3, Z4
+	VBROADCASTSS constants<>+224(SB), Z3
+	VFMADD231PS Z2, Z4, Z3
+	VBROADCASTSS constants<>+232(SB), Z4
+	VFMADD231PS Z2, Z3, Z4
+	VBROADCASTSS constants<>+240(SB), Z3
+	VFMADD231PS Z2, Z4, Z3
+	VBROADCASTSS constants<>+248(SB), Z4
+	VFMADD231PS Z2, Z3, Z4
+	VBROADCASTSS constants<>+160(SB), Z3
+	VFMADD231PS Z2, Z4, Z3
+	VMULPS Z2, Z2, Z4
+	VFMADD231PS Z3, Z4, Z2
+	VFMADD231PS Z2, Z5, Z5
+	VSCALEFPS Z1, Z5, Z2
 	VBROADCASTSS constants<>+80(SB), Z1
 	VSUBPS Z2, Z1, Z3
 	VXORPS Z1, Z1, Z1
 	VCMPPS $17, Z1, Z0, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapErfcRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z0, Z0, Z2
 	VBROADCASTSS constants<>+8(SB), Z0
 	VMULPS Z0, Z2, Z3
@@ -6647,93 +4163,28 @@ body4:
 	VBROADCASTSS constants<>+0(SB), Z4
 	VFMADD231PS Z3, Z2, Z4
 	VSCALEFPS Z0, Z4, Z2
-	VBROADCASTSS constants<>+480(SB), Z0
+	VBROADCASTSS constants<>+584(SB), Z0
 	VMULPS Z0, Z2, Z3
 	VMULPS Z3, Z1, Z0
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSigmoid(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSS constants<>+280(SB), Z1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z1
 	VMAXPS Z2, Z1, Z3
@@ -6767,96 +4218,21 @@ body3:
 	VBROADCASTSS constants<>+0(SB), Z0
 	VADDPS Z0, Z2, Z1
 	VDIVPS Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSigmoidRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSS constants<>+280(SB), Z2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z0, Z3
 	VBROADCASTSS constants<>+184(SB), Z0
 	VMAXPS Z3, Z0, Z2
@@ -6893,86 +4269,21 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSigmoidSlope(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSS constants<>+280(SB), Z1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z0
 	VMAXPS Z2, Z0, Z1
@@ -7004,117 +4315,24 @@ body3:
 	VBROADCASTSS constants<>+0(SB), Z0
 	VFMADD231PS Z2, Z1, Z0
 	VDIVPS Z0, Z1, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSigmoidSlopeRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSS constants<>+488(SB), Z3
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
+	VBROADCASTSS constants<>+352(SB), Z3
 	VMULPS Z3, Z0, Z4
 	VADDPS Z4, Z4, Z0
-	VBROADCASTSS constants<>+280(SB), Z3
+	VBROADCASTSS constants<>+360(SB), Z3
 	VORPS Z3, Z0, Z5
 	VBROADCASTSS constants<>+256(SB), Z0
 	VMAXPS Z5, Z0, Z3
@@ -7151,7 +4369,7 @@ body5:
 	VDIVPS Z3, Z6, Z0
 	VBROADCASTSS constants<>+168(SB), Z3
 	VANDPS Z3, Z0, Z5
-	VBROADCASTSS constants<>+280(SB), Z0
+	VBROADCASTSS constants<>+360(SB), Z0
 	VANDPS Z0, Z4, Z3
 	VORPS Z3, Z5, Z0
 	VMULPS Z0, Z1, Z3
@@ -7160,93 +4378,20 @@ body5:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z1, Z2, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSoftplus(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VXORPS Z1, Z1, Z1
 	VMAXPS Z0, Z1, Z2
 	VBROADCASTSS constants<>+168(SB), Z1
@@ -7346,96 +4491,21 @@ body3:
 	VCMPPS $0, Z4, Z3, K2
 	VBLENDMPS Z1, Z0, K2, Z5
 	VADDPS Z5, Z2, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSoftplusRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSS constants<>+280(SB), Z2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z0, Z3
 	VBROADCASTSS constants<>+184(SB), Z2
 	VMAXPS Z3, Z2, Z4
@@ -7474,176 +4544,36 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z1, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapReLU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VXORPS Z1, Z1, Z1
 	VMAXPS Z0, Z1, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_1
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapReLURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
@@ -7658,103 +4588,20 @@ body4:
 	VXORPS Z2, Z2, Z2
 	VCMPPS $0, Z0, Z4, K2
 	VBLENDMPS Z2, Z1, K2, Z3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_2
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLeakyReLU(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
@@ -7768,121 +4615,20 @@ body4:
 	VMULPS Z1, Z6, Z2
 	VADDPS Z2, Z5, Z1
 	VMULPS Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_2
+	END_PARTIAL_2
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLeakyReLURule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VXORPS Z3, Z3, Z3
 	VBROADCASTSS constants<>+0(SB), Z4
 	VXORPS Z5, Z5, Z5
@@ -7900,111 +4646,20 @@ body5:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z1, Z2, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapLeakyReLURule1(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VBROADCASTSS constants<>+0(SB), Z3
 	VXORPS Z4, Z4, Z4
@@ -8019,103 +4674,20 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapELU(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VXORPS Z2, Z2, Z2
 	VMAXPS Z0, Z2, Z3
 	VXORPS Z2, Z2, Z2
@@ -8164,121 +4736,20 @@ body4:
 	VBLENDMPS Z2, Z0, K2, Z6
 	VMULPS Z1, Z6, Z0
 	VADDPS Z0, Z3, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_2
+	END_PARTIAL_4
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapELURule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_3
 	VXORPS Z3, Z3, Z3
 	VBROADCASTSS constants<>+0(SB), Z4
 	VXORPS Z5, Z5, Z5
@@ -8327,94 +4798,21 @@ body5:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z2, K2
 	VBLENDMPS Z3, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_3
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSiLU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSS constants<>+280(SB), Z1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z1
 	VMAXPS Z2, Z1, Z3
@@ -8453,96 +4851,21 @@ body3:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z1, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapSiLURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSS constants<>+280(SB), Z2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z0, Z3
 	VBROADCASTSS constants<>+184(SB), Z2
 	VMAXPS Z3, Z2, Z4
@@ -8576,7 +4899,7 @@ body4:
 	VBROADCASTSS constants<>+0(SB), Z2
 	VADDPS Z2, Z3, Z4
 	VDIVPS Z4, Z5, Z2
-	VBROADCASTSS constants<>+280(SB), Z3
+	VBROADCASTSS constants<>+360(SB), Z3
 	VORPS Z3, Z0, Z4
 	VBROADCASTSS constants<>+184(SB), Z3
 	VMAXPS Z4, Z3, Z5
@@ -8619,153 +4942,95 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z1, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapGELU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSS constants<>+496(SB), Z1
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
+	VBROADCASTSS constants<>+592(SB), Z1
 	VMULPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z2, Z3
-	VBROADCASTSS constants<>+368(SB), Z1
+	VBROADCASTSS constants<>+464(SB), Z1
 	VMINPS Z3, Z1, Z4
 	VBROADCASTSS constants<>+80(SB), Z1
 	VADDPS Z1, Z4, Z3
 	VBROADCASTSS constants<>+80(SB), Z1
-	VSUBPS Z4, Z1, Z5
-	VDIVPS Z3, Z5, Z1
-	VBROADCASTSS constants<>+376(SB), Z5
-	VBROADCASTSS constants<>+384(SB), Z6
-	VFMADD231PS Z1, Z5, Z6
-	VBROADCASTSS constants<>+392(SB), Z5
-	VFMADD231PS Z1, Z6, Z5
-	VBROADCASTSS constants<>+400(SB), Z6
-	VFMADD231PS Z1, Z5, Z6
-	VBROADCASTSS constants<>+408(SB), Z5
-	VFMADD231PS Z1, Z6, Z5
-	VBROADCASTSS constants<>+416(SB), Z6
-	VFMADD231PS Z1, Z5, Z6
-	VBROADCASTSS constants<>+424(SB), Z5
-	VFMADD231PS Z1, Z6, Z5
-	VBROADCASTSS constants<>+432(SB), Z6
-	VFMADD231PS Z1, Z5, Z6
-	VBROADCASTSS constants<>+440(SB), Z5
-	VFMADD231PS Z1, Z6, Z5
-	VBROADCASTSS constants<>+448(SB), Z6
-	VFMADD231PS Z1, Z5, Z6
-	VBROADCASTSS constants<>+456(SB), Z5
-	VFMADD231PS Z1, Z6, Z5
-	VBROADCASTSS constants<>+464(SB), Z6
-	VFMADD231PS Z1, Z5, Z6
+	VSUBPS Z1, Z3, Z5
+	VBROADCASTSS constants<>+80(SB), Z1
+	VSUBPS Z5, Z1, Z6
 	VDIVPS Z3, Z6, Z1
-	VBROADCASTSS constants<>+280(SB), Z3
-	VORPS Z3, Z4, Z5
-	VMULPS Z5, Z4, Z3
-	VBROADCASTSS constants<>+168(SB), Z6
-	VANDPS Z6, Z3, Z7
-	VFMADD231PS Z5, Z4, Z7
-	VFMADD231PS Z7, Z1, Z1
-	VBROADCASTSS constants<>+184(SB), Z4
-	VMAXPS Z3, Z4, Z5
-	VBROADCASTSS constants<>+192(SB), Z3
-	VMULPS Z3, Z5, Z4
-	VRNDSCALEPS $8, Z4, Z3
-	VBROADCASTSS constants<>+200(SB), Z4
-	VFMADD231PS Z4, Z3, Z5
-	VBROADCASTSS constants<>+208(SB), Z4
-	VFMADD231PS Z4, Z3, Z5
-	VBROADCASTSS constants<>+216(SB), Z4
-	VBROADCASTSS constants<>+224(SB), Z6
-	VFMADD231PS Z5, Z4, Z6
-	VBROADCASTSS constants<>+232(SB), Z4
-	VFMADD231PS Z5, Z6, Z4
-	VBROADCASTSS constants<>+240(SB), Z6
-	VFMADD231PS Z5, Z4, Z6
-	VBROADCASTSS constants<>+248(SB), Z4
-	VFMADD231PS Z5, Z6, Z4
-	VBROADCASTSS constants<>+160(SB), Z6
-	VFMADD231PS Z5, Z4, Z6
-	VBROADCASTSS constants<>+0(SB), Z4
-	VFMADD231PS Z5, Z6, Z4
-	VBROADCASTSS constants<>+0(SB), Z6
-	VFMADD231PS Z5, Z4, Z6
-	VSCALEFPS Z3, Z6, Z4
-	VMULPS Z4, Z1, Z3
+	VBROADCASTSS constants<>+472(SB), Z6
+	VBROADCASTSS constants<>+480(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VBROADCASTSS constants<>+488(SB), Z6
+	VFMADD231PS Z1, Z7, Z6
+	VBROADCASTSS constants<>+496(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VBROADCASTSS constants<>+504(SB), Z6
+	VFMADD231PS Z1, Z7, Z6
+	VBROADCASTSS constants<>+512(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VBROADCASTSS constants<>+520(SB), Z6
+	VFMADD231PS Z1, Z7, Z6
+	VBROADCASTSS constants<>+528(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VBROADCASTSS constants<>+536(SB), Z6
+	VFMADD231PS Z1, Z7, Z6
+	VBROADCASTSS constants<>+544(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VBROADCASTSS constants<>+552(SB), Z6
+	VFMADD231PS Z1, Z7, Z6
+	VBROADCASTSS constants<>+560(SB), Z7
+	VFMADD231PS Z1, Z6, Z7
+	VDIVPS Z3, Z7, Z6
+	VBROADCASTSS constants<>+360(SB), Z3
+	VORPS Z3, Z4, Z7
+	VMULPS Z7, Z4, Z3
+	VSUBPS Z5, Z4, Z8
+	VBROADCASTSS constants<>+568(SB), Z5
+	VBROADCASTSS constants<>+568(SB), Z9
+	VFMADD231PS Z5, Z1, Z9
+	VBROADCASTSS constants<>+168(SB), Z1
+	VANDPS Z1, Z3, Z5
+	VFMADD231PS Z7, Z4, Z5
+	VFMADD231PS Z9, Z8, Z5
+	VBROADCASTSS constants<>+184(SB), Z1
+	VMAXPS Z3, Z1, Z4
+	VBROADCASTSS constants<>+192(SB), Z1
+	VMULPS Z1, Z4, Z3
+	VRNDSCALEPS $8, Z3, Z1
+	VBROADCASTSS constants<>+200(SB), Z3
+	VFMADD231PS Z3, Z1, Z4
+	VBROADCASTSS constants<>+208(SB), Z3
+	VFMADD231PS Z3, Z1, Z4
+	VADDPS Z5, Z4, Z3
+	VBROADCASTSS constants<>+264(SB), Z4
+	VBROADCASTSS constants<>+216(SB), Z5
+	VFMADD231PS Z3, Z4, Z5
+	VBROADCASTSS constants<>+224(SB), Z4
+	VFMADD231PS Z3, Z5, Z4
+	VBROADCASTSS constants<>+232(SB), Z5
+	VFMADD231PS Z3, Z4, Z5
+	VBROADCASTSS constants<>+240(SB), Z4
+	VFMADD231PS Z3, Z5, Z4
+	VBROADCASTSS constants<>+248(SB), Z5
+	VFMADD231PS Z3, Z4, Z5
+	VBROADCASTSS constants<>+160(SB), Z4
+	VFMADD231PS Z3, Z5, Z4
+	VMULPS Z3, Z3, Z5
+	VFMADD231PS Z4, Z5, Z3
+	VFMADD231PS Z3, Z6, Z6
+	VSCALEFPS Z1, Z6, Z3
 	VBROADCASTSS constants<>+80(SB), Z1
 	VSUBPS Z3, Z1, Z4
 	VXORPS Z1, Z1, Z1
@@ -8778,163 +5043,95 @@ body3:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z2, K2
 	VBLENDMPS Z3, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapGELURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSS constants<>+496(SB), Z2
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
+	VBROADCASTSS constants<>+592(SB), Z2
 	VMULPS Z2, Z0, Z3
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z3, Z4
-	VBROADCASTSS constants<>+368(SB), Z2
+	VBROADCASTSS constants<>+464(SB), Z2
 	VMINPS Z4, Z2, Z5
 	VBROADCASTSS constants<>+80(SB), Z2
 	VADDPS Z2, Z5, Z4
 	VBROADCASTSS constants<>+80(SB), Z2
-	VSUBPS Z5, Z2, Z6
-	VDIVPS Z4, Z6, Z2
-	VBROADCASTSS constants<>+376(SB), Z6
-	VBROADCASTSS constants<>+384(SB), Z7
-	VFMADD231PS Z2, Z6, Z7
-	VBROADCASTSS constants<>+392(SB), Z6
-	VFMADD231PS Z2, Z7, Z6
-	VBROADCASTSS constants<>+400(SB), Z7
-	VFMADD231PS Z2, Z6, Z7
-	VBROADCASTSS constants<>+408(SB), Z6
-	VFMADD231PS Z2, Z7, Z6
-	VBROADCASTSS constants<>+416(SB), Z7
-	VFMADD231PS Z2, Z6, Z7
-	VBROADCASTSS constants<>+424(SB), Z6
-	VFMADD231PS Z2, Z7, Z6
-	VBROADCASTSS constants<>+432(SB), Z7
-	VFMADD231PS Z2, Z6, Z7
-	VBROADCASTSS constants<>+440(SB), Z6
-	VFMADD231PS Z2, Z7, Z6
-	VBROADCASTSS constants<>+448(SB), Z7
-	VFMADD231PS Z2, Z6, Z7
-	VBROADCASTSS constants<>+456(SB), Z6
-	VFMADD231PS Z2, Z7, Z6
-	VBROADCASTSS constants<>+464(SB), Z7
-	VFMADD231PS Z2, Z6, Z7
+	VSUBPS Z2, Z4, Z6
+	VBROADCASTSS constants<>+80(SB), Z2
+	VSUBPS Z6, Z2, Z7
 	VDIVPS Z4, Z7, Z2
-	VBROADCASTSS constants<>+280(SB), Z4
-	VORPS Z4, Z5, Z6
-	VMULPS Z6, Z5, Z4
-	VBROADCASTSS constants<>+168(SB), Z7
-	VANDPS Z7, Z4, Z8
-	VFMADD231PS Z6, Z5, Z8
-	VFMADD231PS Z8, Z2, Z2
-	VBROADCASTSS constants<>+184(SB), Z5
-	VMAXPS Z4, Z5, Z6
-	VBROADCASTSS constants<>+192(SB), Z4
-	VMULPS Z4, Z6, Z5
-	VRNDSCALEPS $8, Z5, Z4
-	VBROADCASTSS constants<>+200(SB), Z5
-	VFMADD231PS Z5, Z4, Z6
-	VBROADCASTSS constants<>+208(SB), Z5
-	VFMADD231PS Z5, Z4, Z6
-	VBROADCASTSS constants<>+216(SB), Z5
-	VBROADCASTSS constants<>+224(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VBROADCASTSS constants<>+232(SB), Z5
-	VFMADD231PS Z6, Z7, Z5
-	VBROADCASTSS constants<>+240(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VBROADCASTSS constants<>+248(SB), Z5
-	VFMADD231PS Z6, Z7, Z5
-	VBROADCASTSS constants<>+160(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VBROADCASTSS constants<>+0(SB), Z5
-	VFMADD231PS Z6, Z7, Z5
-	VBROADCASTSS constants<>+0(SB), Z7
-	VFMADD231PS Z6, Z5, Z7
-	VSCALEFPS Z4, Z7, Z5
-	VMULPS Z5, Z2, Z4
+	VBROADCASTSS constants<>+472(SB), Z7
+	VBROADCASTSS constants<>+480(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VBROADCASTSS constants<>+488(SB), Z7
+	VFMADD231PS Z2, Z8, Z7
+	VBROADCASTSS constants<>+496(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VBROADCASTSS constants<>+504(SB), Z7
+	VFMADD231PS Z2, Z8, Z7
+	VBROADCASTSS constants<>+512(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VBROADCASTSS constants<>+520(SB), Z7
+	VFMADD231PS Z2, Z8, Z7
+	VBROADCASTSS constants<>+528(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VBROADCASTSS constants<>+536(SB), Z7
+	VFMADD231PS Z2, Z8, Z7
+	VBROADCASTSS constants<>+544(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VBROADCASTSS constants<>+552(SB), Z7
+	VFMADD231PS Z2, Z8, Z7
+	VBROADCASTSS constants<>+560(SB), Z8
+	VFMADD231PS Z2, Z7, Z8
+	VDIVPS Z4, Z8, Z7
+	VBROADCASTSS constants<>+360(SB), Z4
+	VORPS Z4, Z5, Z8
+	VMULPS Z8, Z5, Z4
+	VSUBPS Z6, Z5, Z9
+	VBROADCASTSS constants<>+568(SB), Z6
+	VBROADCASTSS constants<>+568(SB), Z10
+	VFMADD231PS Z6, Z2, Z10
+	VBROADCASTSS constants<>+168(SB), Z2
+	VANDPS Z2, Z4, Z6
+	VFMADD231PS Z8, Z5, Z6
+	VFMADD231PS Z10, Z9, Z6
+	VBROADCASTSS constants<>+184(SB), Z2
+	VMAXPS Z4, Z2, Z5
+	VBROADCASTSS constants<>+192(SB), Z2
+	VMULPS Z2, Z5, Z4
+	VRNDSCALEPS $8, Z4, Z2
+	VBROADCASTSS constants<>+200(SB), Z4
+	VFMADD231PS Z4, Z2, Z5
+	VBROADCASTSS constants<>+208(SB), Z4
+	VFMADD231PS Z4, Z2, Z5
+	VADDPS Z6, Z5, Z4
+	VBROADCASTSS constants<>+264(SB), Z5
+	VBROADCASTSS constants<>+216(SB), Z6
+	VFMADD231PS Z4, Z5, Z6
+	VBROADCASTSS constants<>+224(SB), Z5
+	VFMADD231PS Z4, Z6, Z5
+	VBROADCASTSS constants<>+232(SB), Z6
+	VFMADD231PS Z4, Z5, Z6
+	VBROADCASTSS constants<>+240(SB), Z5
+	VFMADD231PS Z4, Z6, Z5
+	VBROADCASTSS constants<>+248(SB), Z6
+	VFMADD231PS Z4, Z5, Z6
+	VBROADCASTSS constants<>+160(SB), Z5
+	VFMADD231PS Z4, Z6, Z5
+	VMULPS Z4, Z4, Z6
+	VFMADD231PS Z5, Z6, Z4
+	VFMADD231PS Z4, Z7, Z7
+	VSCALEFPS Z2, Z7, Z4
 	VBROADCASTSS constants<>+80(SB), Z2
 	VSUBPS Z4, Z2, Z5
 	VXORPS Z2, Z2, Z2
@@ -8943,7 +5140,7 @@ body4:
 	VBROADCASTSS constants<>+160(SB), Z2
 	VMULPS Z2, Z6, Z3
 	VMULPS Z0, Z0, Z2
-	VBROADCASTSS constants<>+488(SB), Z4
+	VBROADCASTSS constants<>+352(SB), Z4
 	VMULPS Z4, Z2, Z5
 	VBROADCASTSS constants<>+176(SB), Z2
 	VMINPS Z5, Z2, Z4
@@ -8972,7 +5169,7 @@ body4:
 	VBROADCASTSS constants<>+0(SB), Z6
 	VFMADD231PS Z5, Z4, Z6
 	VSCALEFPS Z2, Z6, Z4
-	VBROADCASTSS constants<>+504(SB), Z2
+	VBROADCASTSS constants<>+600(SB), Z2
 	VMULPS Z2, Z4, Z5
 	VMULPS Z0, Z5, Z2
 	VXORPS Z0, Z0, Z0
@@ -8985,92 +5182,27 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z1, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapGELUTanh(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_1
+	BEGIN_PASS_1
 	VMULPS Z0, Z0, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+608(SB), Z2
 	VMULPS Z2, Z1, Z3
-	VBROADCASTSS constants<>+520(SB), Z1
+	VBROADCASTSS constants<>+616(SB), Z1
 	VADDPS Z1, Z3, Z2
 	VMULPS Z0, Z2, Z1
-	VBROADCASTSS constants<>+280(SB), Z2
+	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z1, Z3
 	VBROADCASTSS constants<>+184(SB), Z2
 	VMAXPS Z3, Z2, Z4
@@ -9109,102 +5241,27 @@ body3:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z1, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MapGELUTanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_2
+	BEGIN_PASS_2
 	VMULPS Z0, Z0, Z2
-	VBROADCASTSS constants<>+512(SB), Z3
+	VBROADCASTSS constants<>+608(SB), Z3
 	VMULPS Z3, Z2, Z4
-	VBROADCASTSS constants<>+520(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VADDPS Z3, Z4, Z5
 	VMULPS Z0, Z5, Z3
-	VBROADCASTSS constants<>+280(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z4
 	VORPS Z4, Z3, Z5
 	VBROADCASTSS constants<>+184(SB), Z4
 	VMAXPS Z5, Z4, Z6
@@ -9241,9 +5298,9 @@ body4:
 	VBROADCASTSS constants<>+0(SB), Z4
 	VSUBPS Z3, Z4, Z5
 	VMULPS Z5, Z3, Z4
-	VBROADCASTSS constants<>+528(SB), Z5
+	VBROADCASTSS constants<>+624(SB), Z5
 	VMULPS Z5, Z2, Z6
-	VBROADCASTSS constants<>+520(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VADDPS Z2, Z6, Z5
 	VMULPS Z0, Z5, Z2
 	VMULPS Z2, Z4, Z0
@@ -9257,163 +5314,57 @@ body4:
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z0, Z1, K2
 	VBLENDMPS Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_2
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32Sum(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VXORPS Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPS Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VXORPS Z2, Z2, Z2
-	VBLENDMPS Z1, Z2, K1, Z2
-	VADDPS Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z2
-	VADDPS Z2, Z0, Z0
+	BEGIN_PASS_5
+	END_WHOLE_6
+	BEGIN_PARTIAL_5
+	END_PARTIAL_6
+done1:
+	ACROSS_LANES_1
 	MOVQ 0(SP), DI
 	VMOVSS X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32Max(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+144(SB), Z0
 	VXORPS Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_6
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z2, K2
 	VBLENDMPS Z3, Z2, K2, Z4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMAXPS Z0, Z2, Z0
 	VADDPS Z1, Z4, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_6
+effects1:
 	VBROADCASTSS constants<>+144(SB), Z3
 	VBLENDMPS Z2, Z3, K1, Z3
 	VMAXPS Z0, Z3, Z0
 	VXORPS Z3, Z3, Z3
 	VBLENDMPS Z4, Z3, K1, Z3
 	VADDPS Z1, Z3, Z1
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z3
 	VMAXPS Z3, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z3
@@ -9422,82 +5373,41 @@ done5:
 	VMAXPS Z3, Z0, Z0
 	VPERMILPS $0xb1, Z0, Z3
 	VMAXPS Z3, Z0, Z0
-	VSHUFF64X2 $0x4e, Z1, Z1, Z3
-	VADDPS Z3, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z3
-	VADDPS Z3, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z3
-	VADDPS Z3, Z1, Z1
-	VPERMILPS $0xb1, Z1, Z3
-	VADDPS Z3, Z1, Z1
+	ACROSS_LANES_2
 	VCMPPS $0, Z1, Z1, K2
 	VBLENDMPS Z0, Z1, K2, Z2
 	MOVQ 0(SP), DI
 	VMOVSS X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32Min(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+136(SB), Z0
 	VXORPS Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_6
 	VXORPS Z3, Z3, Z3
 	VCMPPS $0, Z2, Z2, K2
 	VBLENDMPS Z3, Z2, K2, Z4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMINPS Z0, Z2, Z0
 	VADDPS Z1, Z4, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_6
+effects1:
 	VBROADCASTSS constants<>+136(SB), Z3
 	VBLENDMPS Z2, Z3, K1, Z3
 	VMINPS Z0, Z3, Z0
 	VXORPS Z3, Z3, Z3
 	VBLENDMPS Z4, Z3, K1, Z3
 	VADDPS Z1, Z3, Z1
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z3
 	VMINPS Z3, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z3
@@ -9506,95 +5416,37 @@ done5:
 	VMINPS Z3, Z0, Z0
 	VPERMILPS $0xb1, Z0, Z3
 	VMINPS Z3, Z0, Z0
-	VSHUFF64X2 $0x4e, Z1, Z1, Z3
-	VADDPS Z3, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z3
-	VADDPS Z3, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z3
-	VADDPS Z3, Z1, Z1
-	VPERMILPS $0xb1, Z1, Z3
-	VADDPS Z3, Z1, Z1
+	ACROSS_LANES_2
 	VCMPPS $0, Z1, Z1, K2
 	VBLENDMPS Z0, Z1, K2, Z2
 	MOVQ 0(SP), DI
 	VMOVSS X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32TotalAbs(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 	VXORPS Z0, Z0, Z0
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
+	BEGIN_PASS_5
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z3
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPS Z0, Z3, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_5
+effects1:
 	VXORPS Z1, Z1, Z1
 	VBLENDMPS Z3, Z1, K1, Z1
 	VADDPS Z0, Z1, Z0
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VSHUFF64X2 $0x4e, Z0, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z1
-	VADDPS Z1, Z0, Z0
+done1:
+	NEXT_ROW_1
+	ACROSS_LANES_3
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSS X0, 0(DI)
 	VZEROUPPER
@@ -9602,118 +5454,38 @@ done5:
 
 TEXT ·avx512F32SumSquares(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VXORPS Z0, Z0, Z0
-	MOVQ $0, CX
+	BEGIN_PASS_5
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Z1, Z1, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_5
+effects1:
 	VFMADD231PS Z1, Z1, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z2
-	VADDPS Z2, Z0, Z0
+done1:
+	ACROSS_LANES_1
 	MOVQ 0(SP), DI
 	VMOVSS X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32LogSumExp(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+144(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPS Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VBROADCASTSS constants<>+144(SB), Z2
-	VBLENDMPS Z1, Z2, K1, Z2
-	VMAXPS Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z2
-	VMAXPS Z2, Z0, Z0
+	BEGIN_PASS_5
+	END_WHOLE_7
+	BEGIN_PARTIAL_5
+	END_PARTIAL_7
+done1:
+	ACROSS_LANES_4
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+136(SB), Z1
@@ -9721,13 +5493,7 @@ done5:
 	VCMPPS $0, Z1, Z2, K2
 	VBLENDMPS Z3, Z0, K2, Z4
 	VXORPS Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body7:
+	BEGIN_PASS_7
 	VSUBPS Z4, Z1, Z2
 	VBROADCASTSS constants<>+176(SB), Z1
 	VMINPS Z2, Z1, Z3
@@ -9757,30 +5523,23 @@ body7:
 	VFMADD231PS Z2, Z3, Z5
 	VSCALEFPS Z1, Z5, Z2
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPS Z0, Z2, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPS Z1, Z1, Z1
 	VBLENDMPS Z2, Z1, K1, Z1
 	VADDPS Z0, Z1, Z0
-done10:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z1
-	VADDPS Z1, Z0, Z0
+done2:
+	ACROSS_LANES_3
 	VBROADCASTSS constants<>+16(SB), Z1
 	VMULPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+24(SB), Z1
@@ -9836,78 +5595,23 @@ done10:
 	VADDPS Z4, Z2, Z0
 	MOVQ 0(SP), DI
 	VMOVSS X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32Softmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+144(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPS Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VBROADCASTSS constants<>+144(SB), Z2
-	VBLENDMPS Z1, Z2, K1, Z2
-	VMAXPS Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z2
-	VMAXPS Z2, Z0, Z0
+	BEGIN_PASS_5
+	END_WHOLE_7
+	BEGIN_PARTIAL_5
+	END_PARTIAL_7
+done1:
+	ACROSS_LANES_4
 	VXORPS Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
+	BEGIN_PASS_8
 	VSUBPS Z0, Z2, Z3
 	VBROADCASTSS constants<>+192(SB), Z2
 	VMULPS Z2, Z3, Z4
@@ -9936,126 +5640,62 @@ body7:
 	VADDPS Z4, Z2, Z5
 	VPSLLD $23, Z5, Z2
 	VMULPS Z2, Z6, Z4
-	VBROADCASTSS constants<>+536(SB), Z2
+	VBROADCASTSS constants<>+632(SB), Z2
 	VXORPS Z5, Z5, Z5
 	VCMPPS $17, Z2, Z3, K2
 	VBLENDMPS Z5, Z4, K2, Z6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Z6, 0(DI)(CX*1)
 	VADDPS Z1, Z6, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_7
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPS Z6, K1, 0(DI)(CX*1)
 	VXORPS Z2, Z2, Z2
 	VBLENDMPS Z6, Z2, K1, Z2
 	VADDPS Z1, Z2, Z1
-done10:
-	VSHUFF64X2 $0x4e, Z1, Z1, Z2
-	VADDPS Z2, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z2
-	VADDPS Z2, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z2
-	VADDPS Z2, Z1, Z1
-	VPERMILPS $0xb1, Z1, Z2
-	VADDPS Z2, Z1, Z1
+done2:
+	ACROSS_LANES_5
 	VBROADCASTSS constants<>+0(SB), Z0
 	VDIVPS Z1, Z0, Z2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body12:
+	BEGIN_PASS_9
 	VMULPS Z2, Z0, Z1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_8
+	END_PARTIAL_8
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32SoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
 	VXORPS Z0, Z0, Z0
-	MOVQ $0, CX
+	BEGIN_PASS_10
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Z2, Z1, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
 	MOVQ 16(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Z2, Z1, Z0
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z3
 	VADDPS Z3, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z3
@@ -10064,114 +5704,34 @@ done5:
 	VADDPS Z3, Z0, Z0
 	VPERMILPS $0xb1, Z0, Z3
 	VADDPS Z3, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
+	BEGIN_PASS_11
 	VSUBPS Z0, Z1, Z3
 	VBROADCASTSS (Args_Scalars+0)(AX), Z1
 	VMULPS Z1, Z2, Z4
 	VMULPS Z4, Z3, Z1
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	END_WHOLE_9
+	BEGIN_PARTIAL_9
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32LogSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+144(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPS Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VBROADCASTSS constants<>+144(SB), Z2
-	VBLENDMPS Z1, Z2, K1, Z2
-	VMAXPS Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VMAXPS Z2, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z2
-	VMAXPS Z2, Z0, Z0
+	BEGIN_PASS_5
+	END_WHOLE_7
+	BEGIN_PARTIAL_5
+	END_PARTIAL_7
+done1:
+	ACROSS_LANES_4
 	VXORPS Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
+	BEGIN_PASS_8
 	VSUBPS Z0, Z2, Z3
 	VBROADCASTSS constants<>+192(SB), Z2
 	VMULPS Z2, Z3, Z4
@@ -10200,35 +5760,23 @@ body7:
 	VADDPS Z4, Z2, Z5
 	VPSLLD $23, Z5, Z2
 	VMULPS Z2, Z6, Z4
-	VBROADCASTSS constants<>+536(SB), Z2
+	VBROADCASTSS constants<>+632(SB), Z2
 	VXORPS Z5, Z5, Z5
 	VCMPPS $17, Z2, Z3, K2
 	VBLENDMPS Z5, Z4, K2, Z6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPS Z1, Z6, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_7
+effects2:
 	VXORPS Z2, Z2, Z2
 	VBLENDMPS Z6, Z2, K1, Z2
 	VADDPS Z1, Z2, Z1
-done10:
-	VSHUFF64X2 $0x4e, Z1, Z1, Z2
-	VADDPS Z2, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z2
-	VADDPS Z2, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z2
-	VADDPS Z2, Z1, Z1
-	VPERMILPS $0xb1, Z1, Z2
-	VADDPS Z2, Z1, Z1
+done2:
+	ACROSS_LANES_5
 	VBROADCASTSS constants<>+16(SB), Z2
 	VMULPS Z2, Z1, Z3
 	VBROADCASTSS constants<>+24(SB), Z2
@@ -10281,107 +5829,39 @@ done10:
 	VXORPS Z2, Z2, Z2
 	VCMPPS $18, Z2, Z1, K2
 	VBLENDMPS Z6, Z4, K2, Z3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body12:
+	BEGIN_PASS_12
 	VSUBPS Z0, Z1, Z2
 	VSUBPS Z3, Z2, Z1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_8
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body3
+	END_PARTIAL_8
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32LogSoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
 	VXORPS Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPS Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	BEGIN_PASS_13
+	END_WHOLE_6
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 16(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VXORPS Z2, Z2, Z2
-	VBLENDMPS Z1, Z2, K1, Z2
-	VADDPS Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
+	JMP body1
+	END_PARTIAL_6
+done1:
+	ACROSS_LANES_1
+	BEGIN_PASS_11
 	VBROADCASTSS constants<>+192(SB), Z3
 	VMULPS Z3, Z2, Z4
 	VRNDSCALEPS $8, Z4, Z3
@@ -10409,104 +5889,56 @@ body7:
 	VADDPS Z4, Z3, Z5
 	VPSLLD $23, Z5, Z3
 	VMULPS Z3, Z6, Z4
-	VBROADCASTSS constants<>+536(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VXORPS Z5, Z5, Z5
 	VCMPPS $17, Z3, Z2, K2
 	VBLENDMPS Z5, Z4, K2, Z6
 	VMULPS Z0, Z6, Z2
 	VSUBPS Z2, Z1, Z3
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	END_WHOLE_10
+	BEGIN_PARTIAL_9
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MaskedSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
 	VBROADCASTSS constants<>+144(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_14
 	VADDPS Z1, Z2, Z3
 	VBROADCASTSS constants<>+144(SB), Z2
 	VBROADCASTSS constants<>+144(SB), Z4
 	VCMPPS $0, Z2, Z1, K2
 	VBLENDMPS Z4, Z3, K2, Z5
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	MOVQ 0(SP), DI
 	VMOVUPS Z5, 0(DI)(CX*1)
 	VMAXPS Z0, Z5, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
 	MOVQ 0(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMOVUPS Z5, K1, 0(DI)(CX*1)
 	VBROADCASTSS constants<>+144(SB), Z1
 	VBLENDMPS Z5, Z1, K1, Z1
 	VMAXPS Z0, Z1, Z0
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z1
 	VMAXPS Z1, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z1
@@ -10520,13 +5952,7 @@ done5:
 	VCMPPS $0, Z1, Z0, K2
 	VBLENDMPS Z2, Z0, K2, Z3
 	VXORPS Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body7:
+	BEGIN_PASS_15
 	VSUBPS Z3, Z1, Z2
 	VBROADCASTSS constants<>+192(SB), Z1
 	VMULPS Z1, Z2, Z4
@@ -10555,134 +5981,59 @@ body7:
 	VADDPS Z4, Z1, Z5
 	VPSLLD $23, Z5, Z1
 	VMULPS Z1, Z6, Z4
-	VBROADCASTSS constants<>+536(SB), Z1
+	VBROADCASTSS constants<>+632(SB), Z1
 	VXORPS Z5, Z5, Z5
 	VCMPPS $17, Z1, Z2, K2
 	VBLENDMPS Z5, Z4, K2, Z6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Z6, 0(DI)(CX*1)
 	VADDPS Z0, Z6, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPS Z6, K1, 0(DI)(CX*1)
 	VXORPS Z1, Z1, Z1
 	VBLENDMPS Z6, Z1, K1, Z1
 	VADDPS Z0, Z1, Z0
-done10:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z1
-	VADDPS Z1, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z1
-	VADDPS Z1, Z0, Z0
+done2:
+	ACROSS_LANES_3
 	VBROADCASTSS constants<>+0(SB), Z1
 	VDIVPS Z0, Z1, Z2
 	VXORPS Z1, Z1, Z1
 	VCMPPS $0, Z1, Z0, K2
 	VBLENDMPS Z0, Z2, K2, Z3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body12:
+	BEGIN_PASS_9
 	VMULPS Z3, Z0, Z1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_8
+	END_PARTIAL_8
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32Dot1(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_5
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_16
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z6
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z7
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z8
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z9
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z10
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Z5, Z10, Z0
 	VFMADD231PS Z6, Z10, Z1
 	VFMADD231PS Z7, Z10, Z2
@@ -10691,9 +6042,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z5
 	MOVQ 16(SP), DI
@@ -10706,53 +6057,16 @@ partial3:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z9
 	MOVQ 48(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z10
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Z5, Z10, Z0
 	VFMADD231PS Z6, Z10, Z1
 	VFMADD231PS Z7, Z10, Z2
 	VFMADD231PS Z8, Z10, Z3
 	VFMADD231PS Z9, Z10, Z4
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VSHUFF64X2 $0x4e, Z0, Z0, Z5
-	VADDPS Z5, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z5
-	VADDPS Z5, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z5
-	VADDPS Z5, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z5
-	VADDPS Z5, Z0, Z0
+done1:
+	NEXT_ROW_5
+	ACROSS_LANES_6
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSS X0, 0(DI)
 	VSHUFF64X2 $0x4e, Z1, Z1, Z5
@@ -10765,34 +6079,13 @@ done5:
 	VADDPS Z5, Z1, Z1
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSS X1, 4(DI)
-	VSHUFF64X2 $0x4e, Z2, Z2, Z5
-	VADDPS Z5, Z2, Z2
-	VSHUFF64X2 $0xb1, Z2, Z2, Z5
-	VADDPS Z5, Z2, Z2
-	VPERMILPS $0x4e, Z2, Z5
-	VADDPS Z5, Z2, Z2
-	VPERMILPS $0xb1, Z2, Z5
-	VADDPS Z5, Z2, Z2
+	ACROSS_LANES_7
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSS X2, 8(DI)
-	VSHUFF64X2 $0x4e, Z3, Z3, Z5
-	VADDPS Z5, Z3, Z3
-	VSHUFF64X2 $0xb1, Z3, Z3, Z5
-	VADDPS Z5, Z3, Z3
-	VPERMILPS $0x4e, Z3, Z5
-	VADDPS Z5, Z3, Z3
-	VPERMILPS $0xb1, Z3, Z5
-	VADDPS Z5, Z3, Z3
+	ACROSS_LANES_8
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSS X3, 12(DI)
-	VSHUFF64X2 $0x4e, Z4, Z4, Z5
-	VADDPS Z5, Z4, Z4
-	VSHUFF64X2 $0xb1, Z4, Z4, Z5
-	VADDPS Z5, Z4, Z4
-	VPERMILPS $0x4e, Z4, Z5
-	VADDPS Z5, Z4, Z4
-	VPERMILPS $0xb1, Z4, Z5
-	VADDPS Z5, Z4, Z4
+	ACROSS_LANES_9
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSS X4, 16(DI)
 	VZEROUPPER
@@ -10800,32 +6093,7 @@ done5:
 
 TEXT ·avx512F32Dot2(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
+	BEGIN_6
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -10837,27 +6105,9 @@ TEXT ·avx512F32Dot2(SB), 0, $64-8
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_17
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z10
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z11
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z12
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z13
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z14
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z15
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z16
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Z10, Z15, Z0
 	VFMADD231PS Z11, Z15, Z1
 	VFMADD231PS Z12, Z15, Z2
@@ -10871,9 +6121,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z10
 	MOVQ 16(SP), DI
@@ -10888,8 +6138,8 @@ partial3:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z15
 	MOVQ 56(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z16
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Z10, Z15, Z0
 	VFMADD231PS Z11, Z15, Z1
 	VFMADD231PS Z12, Z15, Z2
@@ -10900,42 +6150,8 @@ effects4:
 	VFMADD231PS Z12, Z16, Z7
 	VFMADD231PS Z13, Z16, Z8
 	VFMADD231PS Z14, Z16, Z9
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_6
 	VSHUFF64X2 $0x4e, Z0, Z0, Z10
 	VADDPS Z10, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z10
@@ -11041,34 +6257,7 @@ done5:
 
 TEXT ·avx512F32Dot3(SB), 0, $72-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
-	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 64(SP)
+	BEGIN_7
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -11085,29 +6274,9 @@ TEXT ·avx512F32Dot3(SB), 0, $72-8
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_18
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z15
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z16
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z17
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z18
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z19
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z20
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z21
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z22
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Z15, Z20, Z0
 	VFMADD231PS Z16, Z20, Z1
 	VFMADD231PS Z17, Z20, Z2
@@ -11126,9 +6295,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z15
 	MOVQ 16(SP), DI
@@ -11145,8 +6314,8 @@ partial3:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z21
 	MOVQ 64(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z22
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Z15, Z20, Z0
 	VFMADD231PS Z16, Z20, Z1
 	VFMADD231PS Z17, Z20, Z2
@@ -11162,46 +6331,8 @@ effects4:
 	VFMADD231PS Z17, Z22, Z12
 	VFMADD231PS Z18, Z22, Z13
 	VFMADD231PS Z19, Z22, Z14
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_7
 	VSHUFF64X2 $0x4e, Z0, Z0, Z15
 	VADDPS Z15, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z15
@@ -11408,31 +6539,9 @@ TEXT ·avx512F32Dot4(SB), 0, $80-8
 	VXORPS Z18, Z18, Z18
 	VXORPS Z19, Z19, Z19
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_19
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z20
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z21
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z22
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z23
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z24
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z25
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z26
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z27
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z28
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PS Z20, Z25, Z0
 	VFMADD231PS Z21, Z25, Z1
 	VFMADD231PS Z22, Z25, Z2
@@ -11456,9 +6565,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z20
 	MOVQ 16(SP), DI
@@ -11477,8 +6586,8 @@ partial3:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z27
 	MOVQ 72(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z28
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PS Z20, Z25, Z0
 	VFMADD231PS Z21, Z25, Z1
 	VFMADD231PS Z22, Z25, Z2
@@ -11499,50 +6608,8 @@ effects4:
 	VFMADD231PS Z22, Z28, Z17
 	VFMADD231PS Z23, Z28, Z18
 	VFMADD231PS Z24, Z28, Z19
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_8
 	VSHUFF64X2 $0x4e, Z0, Z0, Z20
 	VADDPS Z20, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z20
@@ -11748,263 +6815,63 @@ done5:
 
 TEXT ·avx512F32Affine(SB), 0, $360-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 136(SP)
-	LEAQ 136(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 120(SP)
-	MOVQ R8, 128(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 216(SP)
-	LEAQ 216(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 200(SP)
-	MOVQ R8, 208(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 296(SP)
-	LEAQ 296(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 280(SP)
-	MOVQ R8, 288(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z3
-body6:
+	PREPARE_REPEATS_4
+	BEGIN_PASS_4
 	VSUBPS Z1, Z0, Z4
 	VFMADD231PS Z2, Z4, Z3
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_4
+	END_PARTIAL_5
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32LayerNorm(SB), 0, $40-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
 	VXORPS Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPS Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VXORPS Z2, Z2, Z2
-	VBLENDMPS Z1, Z2, K1, Z2
-	VADDPS Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPS Z2, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z2
-	VADDPS Z2, Z0, Z0
+	BEGIN_PASS_5
+	END_WHOLE_6
+	BEGIN_PARTIAL_5
+	END_PARTIAL_6
+done1:
+	ACROSS_LANES_1
 	VBROADCASTSS (Args_Scalars+8)(AX), Z1
 	VMULPS Z1, Z0, Z2
 	VBROADCASTSS (Args_Scalars+0)(AX), Z0
 	VDIVPS Z0, Z2, Z1
 	VXORPS Z0, Z0, Z0
 	VXORPS Z2, Z2, Z2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-body7:
+	BEGIN_PASS_20
 	VSUBPS Z1, Z3, Z4
 	VMULPS Z4, Z4, Z3
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPS Z0, Z4, Z0
 	VADDPS Z2, Z3, Z2
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPS Z5, Z5, Z5
 	VBLENDMPS Z4, Z5, K1, Z5
 	VADDPS Z0, Z5, Z0
 	VXORPS Z5, Z5, Z5
 	VBLENDMPS Z3, Z5, K1, Z5
 	VADDPS Z2, Z5, Z2
-done10:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z5
-	VADDPS Z5, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z5
-	VADDPS Z5, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z5
-	VADDPS Z5, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z5
-	VADDPS Z5, Z0, Z0
-	VSHUFF64X2 $0x4e, Z2, Z2, Z5
-	VADDPS Z5, Z2, Z2
-	VSHUFF64X2 $0xb1, Z2, Z2, Z5
-	VADDPS Z5, Z2, Z2
-	VPERMILPS $0x4e, Z2, Z5
-	VADDPS Z5, Z2, Z2
-	VPERMILPS $0xb1, Z2, Z5
-	VADDPS Z5, Z2, Z2
+done2:
+	ACROSS_LANES_6
+	ACROSS_LANES_7
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
 	VMULPS Z3, Z0, Z4
 	VBROADCASTSS (Args_Scalars+0)(AX), Z0
@@ -12026,96 +6893,33 @@ done10:
 	VMOVSS X3, 4(DI)
 	MOVQ 16(SP), DI
 	VMOVSS X4, 8(DI)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-body12:
+	BEGIN_PASS_21
 	VSUBPS Z1, Z0, Z6
 	VSUBPS Z3, Z6, Z0
 	VMULPS Z4, Z0, Z6
 	VFMADD231PS Z2, Z6, Z5
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_11
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 24(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
 	MOVQ 32(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z5
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 0(SP), DI
 	VMOVUPS Z5, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32LayerNormBackward(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
+	BEGIN_6
 row:
 	MOVQ 16(SP), DI
 	VBROADCASTSS 0(DI), Z0
@@ -12125,21 +6929,7 @@ row:
 	VBROADCASTSS 8(DI), Z2
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z6
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z7
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z8
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z9
-body2:
+	BEGIN_PASS_22
 	VSUBPS Z0, Z6, Z10
 	VSUBPS Z1, Z10, Z6
 	VMULPS Z2, Z6, Z10
@@ -12148,7 +6938,7 @@ body2:
 	VFMADD231PS Z10, Z5, Z8
 	VADDPS Z5, Z9, Z10
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPS Z3, Z6, Z3
 	VADDPS Z4, Z7, Z4
 	MOVQ 40(SP), DI
@@ -12158,9 +6948,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 32(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z5
 	MOVQ 8(SP), DI
@@ -12171,8 +6961,8 @@ partial3:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z8
 	MOVQ 48(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z9
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VXORPS Z5, Z5, Z5
 	VBLENDMPS Z6, Z5, K1, Z5
 	VADDPS Z3, Z5, Z3
@@ -12183,42 +6973,16 @@ effects4:
 	VMOVUPS Z8, K1, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMOVUPS Z10, K1, 0(DI)(CX*1)
-done5:
-	VSHUFF64X2 $0x4e, Z3, Z3, Z5
-	VADDPS Z5, Z3, Z3
-	VSHUFF64X2 $0xb1, Z3, Z3, Z5
-	VADDPS Z5, Z3, Z3
-	VPERMILPS $0x4e, Z3, Z5
-	VADDPS Z5, Z3, Z3
-	VPERMILPS $0xb1, Z3, Z5
-	VADDPS Z5, Z3, Z3
-	VSHUFF64X2 $0x4e, Z4, Z4, Z5
-	VADDPS Z5, Z4, Z4
-	VSHUFF64X2 $0xb1, Z4, Z4, Z5
-	VADDPS Z5, Z4, Z4
-	VPERMILPS $0x4e, Z4, Z5
-	VADDPS Z5, Z4, Z4
-	VPERMILPS $0xb1, Z4, Z5
-	VADDPS Z5, Z4, Z4
+done1:
+	ACROSS_LANES_8
+	ACROSS_LANES_9
 	VBROADCASTSS (Args_Scalars+8)(AX), Z5
 	VMULPS Z5, Z3, Z6
 	VBROADCASTSS (Args_Scalars+0)(AX), Z3
 	VDIVPS Z3, Z6, Z5
 	VBROADCASTSS (Args_Scalars+0)(AX), Z3
 	VDIVPS Z3, Z4, Z6
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z7
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z8
-body7:
+	BEGIN_PASS_23
 	VMULPS Z4, Z3, Z9
 	VSUBPS Z0, Z7, Z3
 	VSUBPS Z1, Z3, Z4
@@ -12227,16 +6991,10 @@ body7:
 	VFMADD231PS Z6, Z3, Z4
 	VSUBPS Z4, Z9, Z3
 	VFMADD231PS Z2, Z3, Z8
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Z8, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_12
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 32(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 24(SP), DI
@@ -12245,71 +7003,18 @@ partial8:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z7
 	MOVQ 56(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z8
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPS Z8, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_6
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MaxPool(SB), 0, $280-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_4
 row:
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
@@ -12347,23 +7052,7 @@ ready2:
 ready3:
 	MOVQ DI, 200(SP)
 	MOVQ R8, 208(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	BEGIN_PASS_24
 	VMAXPS Z0, Z2, Z3
 	VCMPPS $0, Z2, Z2, K2
 	VBLENDMPS Z3, Z2, K2, Z4
@@ -12373,18 +7062,10 @@ body5:
 	VBROADCASTSS (Args_Scalars+0)(AX), Z0
 	VCMPPS $0, Z2, Z2, K2
 	VBLENDMPS Z5, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_13
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 40(SP), DI
 	MOVQ 48(SP), R8
 	ANDQ CX, R8
@@ -12397,128 +7078,32 @@ partial6:
 	MOVQ 208(SP), R8
 	ANDQ CX, R8
 	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMOVUPS Z4, K1, 0(DI)(CX*1)
 	MOVQ 8(SP), DI
 	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32MaxPoolBackward(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_3
+	BEGIN_PASS_25
 	VBROADCASTSS (Args_Scalars+0)(AX), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $0, Z3, Z0, K2
 	VBLENDMPS Z1, Z4, K2, Z5
 	VADDPS Z2, Z5, Z0
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 192(SP), DI
 	MOVQ 200(SP), R8
 	ANDQ CX, R8
@@ -12531,68 +7116,19 @@ partial6:
 	MOVQ 40(SP), R8
 	ANDQ CX, R8
 	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_5
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body2:
-	VBROADCASTSS constants<>+280(SB), Z1
+	BEGIN_PASS_26
+	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z1
 	VMAXPS Z2, Z1, Z3
@@ -12626,90 +7162,62 @@ body2:
 	VBROADCASTSS constants<>+0(SB), Z0
 	VADDPS Z0, Z2, Z1
 	VDIVPS Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
+	JMP body1
+	END_PARTIAL_1
+done1:
+	BEGIN_PASS_27
+	VBROADCASTSS constants<>+360(SB), Z1
+	VORPS Z1, Z0, Z2
+	VBROADCASTSS constants<>+184(SB), Z1
+	VMAXPS Z2, Z1, Z3
+	VBROADCASTSS constants<>+192(SB), Z1
+	VMULPS Z1, Z3, Z2
+	VRNDSCALEPS $8, Z2, Z1
+	VBROADCASTSS constants<>+200(SB), Z2
+	VFMADD231PS Z2, Z1, Z3
+	VBROADCASTSS constants<>+208(SB), Z2
+	VFMADD231PS Z2, Z1, Z3
+	VBROADCASTSS constants<>+216(SB), Z2
+	VBROADCASTSS constants<>+224(SB), Z4
+	VFMADD231PS Z3, Z2, Z4
+	VBROADCASTSS constants<>+232(SB), Z2
+	VFMADD231PS Z3, Z4, Z2
+	VBROADCASTSS constants<>+240(SB), Z4
+	VFMADD231PS Z3, Z2, Z4
+	VBROADCASTSS constants<>+248(SB), Z2
+	VFMADD231PS Z3, Z4, Z2
+	VBROADCASTSS constants<>+160(SB), Z4
+	VFMADD231PS Z3, Z2, Z4
+	VBROADCASTSS constants<>+0(SB), Z2
+	VFMADD231PS Z3, Z4, Z2
+	VBROADCASTSS constants<>+0(SB), Z4
+	VFMADD231PS Z3, Z2, Z4
+	VSCALEFPS Z1, Z4, Z2
+	VXORPS Z1, Z1, Z1
+	VBROADCASTSS constants<>+0(SB), Z3
+	VCMPPS $17, Z1, Z0, K2
+	VBLENDMPS Z2, Z3, K2, Z4
+	VBROADCASTSS constants<>+0(SB), Z0
+	VADDPS Z0, Z2, Z1
+	VDIVPS Z1, Z4, Z0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body7:
-	VBROADCASTSS constants<>+280(SB), Z1
-	VORPS Z1, Z0, Z2
-	VBROADCASTSS constants<>+184(SB), Z1
-	VMAXPS Z2, Z1, Z3
-	VBROADCASTSS constants<>+192(SB), Z1
-	VMULPS Z1, Z3, Z2
-	VRNDSCALEPS $8, Z2, Z1
-	VBROADCASTSS constants<>+200(SB), Z2
-	VFMADD231PS Z2, Z1, Z3
-	VBROADCASTSS constants<>+208(SB), Z2
-	VFMADD231PS Z2, Z1, Z3
-	VBROADCASTSS constants<>+216(SB), Z2
-	VBROADCASTSS constants<>+224(SB), Z4
-	VFMADD231PS Z3, Z2, Z4
-	VBROADCASTSS constants<>+232(SB), Z2
-	VFMADD231PS Z3, Z4, Z2
-	VBROADCASTSS constants<>+240(SB), Z4
-	VFMADD231PS Z3, Z2, Z4
-	VBROADCASTSS constants<>+248(SB), Z2
-	VFMADD231PS Z3, Z4, Z2
-	VBROADCASTSS constants<>+160(SB), Z4
-	VFMADD231PS Z3, Z2, Z4
-	VBROADCASTSS constants<>+0(SB), Z2
-	VFMADD231PS Z3, Z4, Z2
-	VBROADCASTSS constants<>+0(SB), Z4
-	VFMADD231PS Z3, Z2, Z4
-	VSCALEFPS Z1, Z4, Z2
-	VXORPS Z1, Z1, Z1
-	VBROADCASTSS constants<>+0(SB), Z3
-	VCMPPS $17, Z1, Z0, K2
-	VBLENDMPS Z2, Z3, K2, Z4
-	VBROADCASTSS constants<>+0(SB), Z0
-	VADDPS Z0, Z2, Z1
-	VDIVPS Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body12:
+	END_PARTIAL_9
+done2:
+	BEGIN_PASS_28
 	VADDPS Z0, Z0, Z1
-	VBROADCASTSS constants<>+280(SB), Z2
+	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z1, Z3
 	VBROADCASTSS constants<>+256(SB), Z1
 	VMAXPS Z3, Z1, Z2
@@ -12746,34 +7254,22 @@ body12:
 	VDIVPS Z2, Z4, Z1
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z3
-	VBROADCASTSS constants<>+280(SB), Z1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VANDPS Z1, Z0, Z2
 	VORPS Z2, Z3, Z0
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 16(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_15
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 16(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 16(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done15:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial18
-whole16:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body17:
-	VBROADCASTSS constants<>+280(SB), Z1
+done3:
+	BEGIN_PASS_29
+	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z1
 	VMAXPS Z2, Z1, Z3
@@ -12807,42 +7303,22 @@ body17:
 	VBROADCASTSS constants<>+0(SB), Z0
 	VADDPS Z0, Z2, Z1
 	VDIVPS Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects19
-	MOVQ 24(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole16
-partial18:
+	END_WHOLE_16
+partial4:
 	CMPQ CX, SI
-	JGE done20
+	JGE done4
 	MOVQ 24(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	JMP body17
-effects19:
+	JMP body4
+effects4:
 	MOVQ 24(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done20:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial23
-whole21:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body22:
+done4:
+	BEGIN_PASS_30
 	VMULPS Z3, Z2, Z5
 	VFMADD231PS Z1, Z0, Z5
 	VADDPS Z5, Z5, Z0
-	VBROADCASTSS constants<>+280(SB), Z1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+256(SB), Z0
 	VMAXPS Z2, Z0, Z1
@@ -12879,22 +7355,14 @@ body22:
 	VDIVPS Z1, Z3, Z0
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z0, Z2
-	VBROADCASTSS constants<>+280(SB), Z0
+	VBROADCASTSS constants<>+360(SB), Z0
 	VANDPS Z0, Z5, Z1
 	VORPS Z1, Z2, Z0
 	VMULPS Z4, Z0, Z1
-	CMPQ CX, DX
-	JGE effects24
-	MOVQ 40(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole21
-partial23:
+	END_WHOLE_17
+partial5:
 	CMPQ CX, SI
-	JGE done25
+	JGE done5
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 32(SP), DI
@@ -12905,44 +7373,14 @@ partial23:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 24(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z4
-	JMP body22
-effects24:
+	JMP body5
+effects5:
 	MOVQ 40(SP), DI
 	VMOVUPS Z5, K1, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMOVUPS Z1, K1, 0(DI)(CX*1)
-done25:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done5:
+	NEXT_ROW_5
 	VZEROUPPER
 	RET
 
@@ -12985,24 +7423,10 @@ TEXT ·avx512F32LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 88(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 96(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body2:
+	BEGIN_PASS_31
 	VADDPS Z2, Z1, Z5
 	VADDPS Z3, Z3, Z1
-	VBROADCASTSS constants<>+280(SB), Z2
+	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z1, Z6
 	VBROADCASTSS constants<>+256(SB), Z1
 	VMAXPS Z6, Z1, Z2
@@ -13039,7 +7463,7 @@ body2:
 	VDIVPS Z2, Z7, Z1
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z6
-	VBROADCASTSS constants<>+280(SB), Z1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VANDPS Z1, Z3, Z2
 	VORPS Z2, Z6, Z1
 	VMULPS Z1, Z5, Z2
@@ -13052,18 +7476,10 @@ body2:
 	VBROADCASTSS constants<>+0(SB), Z1
 	VSUBPS Z0, Z1, Z3
 	VFMADD231PS Z3, Z2, Z4
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 56(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_18
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 24(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 88(SP), DI
@@ -13074,28 +7490,14 @@ partial3:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 80(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z4
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 56(SP), DI
 	VMOVUPS Z6, K1, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMOVUPS Z4, K1, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body7:
+done1:
+	BEGIN_PASS_32
 	VMULPS Z2, Z3, Z5
 	VBROADCASTSS constants<>+0(SB), Z6
 	VSUBPS Z0, Z6, Z7
@@ -13112,22 +7514,10 @@ body7:
 	VSUBPS Z0, Z2, Z5
 	VMULPS Z5, Z4, Z0
 	VMULPS Z1, Z3, Z2
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 32(SP), DI
-	VMOVUPS Z7, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_19
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 8(SP), DI
@@ -13138,8 +7528,8 @@ partial8:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 64(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z4
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 32(SP), DI
 	VMOVUPS Z7, K1, 0(DI)(CX*1)
 	MOVQ 40(SP), DI
@@ -13148,107 +7538,18 @@ effects9:
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	MOVQ 88(SP), DI
-	MOVQ (Args_Operands+11*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 88(SP)
-	MOVQ 96(SP), DI
-	MOVQ (Args_Operands+12*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 96(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_9
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32GRU(SB), 0, $72-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
-	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 64(SP)
+	BEGIN_7
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
+	BEGIN_PASS_33
 	VADDPS Z1, Z0, Z2
-	VBROADCASTSS constants<>+280(SB), Z0
+	VBROADCASTSS constants<>+360(SB), Z0
 	VORPS Z0, Z2, Z1
 	VBROADCASTSS constants<>+184(SB), Z0
 	VMAXPS Z1, Z0, Z3
@@ -13282,106 +7583,68 @@ body2:
 	VBROADCASTSS constants<>+0(SB), Z0
 	VADDPS Z0, Z1, Z2
 	VDIVPS Z2, Z4, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 24(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
+	JMP body1
+	END_PARTIAL_1
+done1:
+	BEGIN_PASS_34
+	VADDPS Z1, Z0, Z2
+	VBROADCASTSS constants<>+360(SB), Z0
+	VORPS Z0, Z2, Z1
+	VBROADCASTSS constants<>+184(SB), Z0
+	VMAXPS Z1, Z0, Z3
+	VBROADCASTSS constants<>+192(SB), Z0
+	VMULPS Z0, Z3, Z1
+	VRNDSCALEPS $8, Z1, Z0
+	VBROADCASTSS constants<>+200(SB), Z1
+	VFMADD231PS Z1, Z0, Z3
+	VBROADCASTSS constants<>+208(SB), Z1
+	VFMADD231PS Z1, Z0, Z3
+	VBROADCASTSS constants<>+216(SB), Z1
+	VBROADCASTSS constants<>+224(SB), Z4
+	VFMADD231PS Z3, Z1, Z4
+	VBROADCASTSS constants<>+232(SB), Z1
+	VFMADD231PS Z3, Z4, Z1
+	VBROADCASTSS constants<>+240(SB), Z4
+	VFMADD231PS Z3, Z1, Z4
+	VBROADCASTSS constants<>+248(SB), Z1
+	VFMADD231PS Z3, Z4, Z1
+	VBROADCASTSS constants<>+160(SB), Z4
+	VFMADD231PS Z3, Z1, Z4
+	VBROADCASTSS constants<>+0(SB), Z1
+	VFMADD231PS Z3, Z4, Z1
+	VBROADCASTSS constants<>+0(SB), Z4
+	VFMADD231PS Z3, Z1, Z4
+	VSCALEFPS Z0, Z4, Z1
+	VXORPS Z0, Z0, Z0
+	VBROADCASTSS constants<>+0(SB), Z3
+	VCMPPS $17, Z0, Z2, K2
+	VBLENDMPS Z1, Z3, K2, Z4
+	VBROADCASTSS constants<>+0(SB), Z0
+	VADDPS Z0, Z1, Z2
+	VDIVPS Z2, Z4, Z0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 32(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body7:
-	VADDPS Z1, Z0, Z2
-	VBROADCASTSS constants<>+280(SB), Z0
-	VORPS Z0, Z2, Z1
-	VBROADCASTSS constants<>+184(SB), Z0
-	VMAXPS Z1, Z0, Z3
-	VBROADCASTSS constants<>+192(SB), Z0
-	VMULPS Z0, Z3, Z1
-	VRNDSCALEPS $8, Z1, Z0
-	VBROADCASTSS constants<>+200(SB), Z1
-	VFMADD231PS Z1, Z0, Z3
-	VBROADCASTSS constants<>+208(SB), Z1
-	VFMADD231PS Z1, Z0, Z3
-	VBROADCASTSS constants<>+216(SB), Z1
-	VBROADCASTSS constants<>+224(SB), Z4
-	VFMADD231PS Z3, Z1, Z4
-	VBROADCASTSS constants<>+232(SB), Z1
-	VFMADD231PS Z3, Z4, Z1
-	VBROADCASTSS constants<>+240(SB), Z4
-	VFMADD231PS Z3, Z1, Z4
-	VBROADCASTSS constants<>+248(SB), Z1
-	VFMADD231PS Z3, Z4, Z1
-	VBROADCASTSS constants<>+160(SB), Z4
-	VFMADD231PS Z3, Z1, Z4
-	VBROADCASTSS constants<>+0(SB), Z1
-	VFMADD231PS Z3, Z4, Z1
-	VBROADCASTSS constants<>+0(SB), Z4
-	VFMADD231PS Z3, Z1, Z4
-	VSCALEFPS Z0, Z4, Z1
-	VXORPS Z0, Z0, Z0
-	VBROADCASTSS constants<>+0(SB), Z3
-	VCMPPS $17, Z0, Z2, K2
-	VBLENDMPS Z1, Z3, K2, Z4
-	VBROADCASTSS constants<>+0(SB), Z0
-	VADDPS Z0, Z1, Z2
-	VDIVPS Z2, Z4, Z0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 32(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body12:
+	END_PARTIAL_9
+done2:
+	BEGIN_PASS_35
 	VFMADD231PS Z1, Z0, Z2
 	VADDPS Z2, Z2, Z0
-	VBROADCASTSS constants<>+280(SB), Z1
+	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z5
 	VBROADCASTSS constants<>+256(SB), Z0
 	VMAXPS Z5, Z0, Z1
@@ -13418,24 +7681,16 @@ body12:
 	VDIVPS Z1, Z6, Z0
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z0, Z5
-	VBROADCASTSS constants<>+280(SB), Z0
+	VBROADCASTSS constants<>+360(SB), Z0
 	VANDPS Z0, Z2, Z1
 	VORPS Z1, Z5, Z0
 	VSUBPS Z0, Z3, Z1
 	VMOVAPS Z0, Z2
 	VFMADD231PS Z4, Z1, Z2
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 56(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	MOVQ 64(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_20
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 0(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 16(SP), DI
@@ -13446,52 +7701,14 @@ partial13:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z4
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 56(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
 	MOVQ 64(SP), DI
 	VMOVUPS Z2, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_7
 	VZEROUPPER
 	RET
 
@@ -13530,25 +7747,7 @@ TEXT ·avx512F32GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z6
-body2:
+	BEGIN_PASS_36
 	VADDPS Z4, Z3, Z7
 	VSUBPS Z2, Z5, Z3
 	VMULPS Z3, Z7, Z4
@@ -13570,24 +7769,10 @@ body2:
 	VSUBPS Z0, Z6, Z7
 	VMULPS Z7, Z0, Z6
 	VMULPS Z6, Z4, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 32(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 72(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_21
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 8(SP), DI
@@ -13602,8 +7787,8 @@ partial3:
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z5
 	MOVQ 16(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z6
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 32(SP), DI
 	VMOVUPS Z5, K1, 0(DI)(CX*1)
 	MOVQ 72(SP), DI
@@ -13614,83 +7799,16 @@ effects4:
 	VMOVUPS Z1, K1, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_10
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_1
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
+	BEGIN_PASS_37
 	VBROADCASTSS (Args_Scalars+8)(AX), Z2
 	VMULPS Z0, Z2, Z3
 	VBROADCASTSS (Args_Scalars+8)(AX), Z2
@@ -13701,69 +7819,26 @@ body2:
 	VADDPS Z1, Z6, Z2
 	VBROADCASTSS (Args_Scalars+0)(AX), Z1
 	VFMADD231PS Z1, Z2, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_1
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_38
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
 	VMULPS Z0, Z3, Z4
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
@@ -13778,7 +7853,7 @@ body2:
 	VFMADD231PS Z1, Z2, Z4
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z4, Z2
-	VBROADCASTSS constants<>+544(SB), Z1
+	VBROADCASTSS constants<>+640(SB), Z1
 	VXORPS Z5, Z5, Z5
 	VCMPPS $17, Z1, Z2, K2
 	VBLENDMPS Z5, Z4, K2, Z6
@@ -13788,83 +7863,19 @@ body2:
 	VFMADD231PS Z1, Z6, Z2
 	VBROADCASTSS (Args_Scalars+0)(AX), Z1
 	VFMADD231PS Z1, Z2, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMOVUPS Z6, K1, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_10
+	END_PARTIAL_10
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-body2:
+	BEGIN_PASS_39
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
 	VMULPS Z0, Z4, Z5
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
@@ -13879,7 +7890,7 @@ body2:
 	VFMADD231PS Z1, Z2, Z5
 	VBROADCASTSS constants<>+168(SB), Z1
 	VANDPS Z1, Z5, Z2
-	VBROADCASTSS constants<>+544(SB), Z1
+	VBROADCASTSS constants<>+640(SB), Z1
 	VXORPS Z6, Z6, Z6
 	VCMPPS $17, Z1, Z2, K2
 	VBLENDMPS Z6, Z5, K2, Z7
@@ -13890,7 +7901,7 @@ body2:
 	VFMADD231PS Z2, Z3, Z1
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z3
-	VBROADCASTSS constants<>+544(SB), Z2
+	VBROADCASTSS constants<>+640(SB), Z2
 	VXORPS Z4, Z4, Z4
 	VCMPPS $17, Z2, Z3, K2
 	VBLENDMPS Z4, Z1, K2, Z5
@@ -13903,89 +7914,25 @@ body2:
 	VMULPS Z2, Z0, Z3
 	VBROADCASTSS (Args_Scalars+0)(AX), Z0
 	VFMADD231PS Z0, Z1, Z3
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	MOVQ 24(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
-	JMP body2
-effects4:
+	END_WHOLE_23
+	BEGIN_PARTIAL_11
+effects1:
 	MOVQ 16(SP), DI
 	VMOVUPS Z7, K1, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMOVUPS Z5, K1, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMOVUPS Z3, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_2
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_38
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
 	VMULPS Z0, Z3, Z4
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
@@ -14001,7 +7948,7 @@ body2:
 	VFMADD231PS Z4, Z2, Z1
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z4
-	VBROADCASTSS constants<>+544(SB), Z2
+	VBROADCASTSS constants<>+640(SB), Z2
 	VXORPS Z5, Z5, Z5
 	VCMPPS $17, Z2, Z4, K2
 	VBLENDMPS Z5, Z1, K2, Z6
@@ -14011,83 +7958,19 @@ body2:
 	VDIVPS Z4, Z3, Z1
 	VBROADCASTSS (Args_Scalars+0)(AX), Z2
 	VFMADD231PS Z2, Z1, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMOVUPS Z6, K1, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_10
+	END_PARTIAL_10
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F32RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $15, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $4, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_3
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-body2:
+	BEGIN_PASS_39
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
 	VMULPS Z0, Z4, Z5
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
@@ -14103,7 +7986,7 @@ body2:
 	VFMADD231PS Z5, Z2, Z1
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z5
-	VBROADCASTSS constants<>+544(SB), Z2
+	VBROADCASTSS constants<>+640(SB), Z2
 	VXORPS Z6, Z6, Z6
 	VCMPPS $17, Z2, Z5, K2
 	VBLENDMPS Z6, Z1, K2, Z7
@@ -14115,62 +7998,23 @@ body2:
 	VFMADD231PS Z2, Z3, Z1
 	VBROADCASTSS constants<>+168(SB), Z2
 	VANDPS Z2, Z1, Z3
-	VBROADCASTSS constants<>+544(SB), Z2
+	VBROADCASTSS constants<>+640(SB), Z2
 	VXORPS Z4, Z4, Z4
 	VCMPPS $17, Z2, Z3, K2
 	VBLENDMPS Z4, Z1, K2, Z5
 	VBROADCASTSS (Args_Scalars+0)(AX), Z1
 	VFMADD231PS Z1, Z5, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
-	MOVQ 24(SP), DI
-	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
-	JMP body2
-effects4:
+	END_WHOLE_24
+	BEGIN_PARTIAL_11
+effects1:
 	MOVQ 16(SP), DI
 	VMOVUPS Z7, K1, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMOVUPS Z5, K1, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
@@ -20262,133 +14106,133 @@ block:
 	LEAQ 0(R8)(SI*1), R8
 	VMOVUPS 0(R8), Z15
 	LEAQ 0(R8)(SI*1), R8
-	VMOVUPS constants<>+552(SB), Z16
+	VMOVUPS constants<>+648(SB), Z16
 	VPERMI2PS Z8, Z0, Z16
-	VMOVUPS constants<>+616(SB), Z17
+	VMOVUPS constants<>+712(SB), Z17
 	VPERMI2PS Z8, Z0, Z17
-	VMOVUPS constants<>+552(SB), Z0
+	VMOVUPS constants<>+648(SB), Z0
 	VPERMI2PS Z9, Z1, Z0
-	VMOVUPS constants<>+616(SB), Z8
+	VMOVUPS constants<>+712(SB), Z8
 	VPERMI2PS Z9, Z1, Z8
-	VMOVUPS constants<>+552(SB), Z1
+	VMOVUPS constants<>+648(SB), Z1
 	VPERMI2PS Z10, Z2, Z1
-	VMOVUPS constants<>+616(SB), Z9
+	VMOVUPS constants<>+712(SB), Z9
 	VPERMI2PS Z10, Z2, Z9
-	VMOVUPS constants<>+552(SB), Z2
+	VMOVUPS constants<>+648(SB), Z2
 	VPERMI2PS Z11, Z3, Z2
-	VMOVUPS constants<>+616(SB), Z10
+	VMOVUPS constants<>+712(SB), Z10
 	VPERMI2PS Z11, Z3, Z10
-	VMOVUPS constants<>+552(SB), Z3
+	VMOVUPS constants<>+648(SB), Z3
 	VPERMI2PS Z12, Z4, Z3
-	VMOVUPS constants<>+616(SB), Z11
+	VMOVUPS constants<>+712(SB), Z11
 	VPERMI2PS Z12, Z4, Z11
-	VMOVUPS constants<>+552(SB), Z4
+	VMOVUPS constants<>+648(SB), Z4
 	VPERMI2PS Z13, Z5, Z4
-	VMOVUPS constants<>+616(SB), Z12
+	VMOVUPS constants<>+712(SB), Z12
 	VPERMI2PS Z13, Z5, Z12
-	VMOVUPS constants<>+552(SB), Z5
+	VMOVUPS constants<>+648(SB), Z5
 	VPERMI2PS Z14, Z6, Z5
-	VMOVUPS constants<>+616(SB), Z13
+	VMOVUPS constants<>+712(SB), Z13
 	VPERMI2PS Z14, Z6, Z13
-	VMOVUPS constants<>+552(SB), Z6
+	VMOVUPS constants<>+648(SB), Z6
 	VPERMI2PS Z15, Z7, Z6
-	VMOVUPS constants<>+616(SB), Z14
+	VMOVUPS constants<>+712(SB), Z14
 	VPERMI2PS Z15, Z7, Z14
-	VMOVUPS constants<>+552(SB), Z7
+	VMOVUPS constants<>+648(SB), Z7
 	VPERMI2PS Z3, Z16, Z7
-	VMOVUPS constants<>+616(SB), Z15
+	VMOVUPS constants<>+712(SB), Z15
 	VPERMI2PS Z3, Z16, Z15
-	VMOVUPS constants<>+552(SB), Z16
+	VMOVUPS constants<>+648(SB), Z16
 	VPERMI2PS Z11, Z17, Z16
-	VMOVUPS constants<>+616(SB), Z3
+	VMOVUPS constants<>+712(SB), Z3
 	VPERMI2PS Z11, Z17, Z3
-	VMOVUPS constants<>+552(SB), Z17
+	VMOVUPS constants<>+648(SB), Z17
 	VPERMI2PS Z4, Z0, Z17
-	VMOVUPS constants<>+616(SB), Z11
+	VMOVUPS constants<>+712(SB), Z11
 	VPERMI2PS Z4, Z0, Z11
-	VMOVUPS constants<>+552(SB), Z0
+	VMOVUPS constants<>+648(SB), Z0
 	VPERMI2PS Z12, Z8, Z0
-	VMOVUPS constants<>+616(SB), Z4
+	VMOVUPS constants<>+712(SB), Z4
 	VPERMI2PS Z12, Z8, Z4
-	VMOVUPS constants<>+552(SB), Z8
+	VMOVUPS constants<>+648(SB), Z8
 	VPERMI2PS Z5, Z1, Z8
-	VMOVUPS constants<>+616(SB), Z12
+	VMOVUPS constants<>+712(SB), Z12
 	VPERMI2PS Z5, Z1, Z12
-	VMOVUPS constants<>+552(SB), Z1
+	VMOVUPS constants<>+648(SB), Z1
 	VPERMI2PS Z13, Z9, Z1
-	VMOVUPS constants<>+616(SB), Z5
+	VMOVUPS constants<>+712(SB), Z5
 	VPERMI2PS Z13, Z9, Z5
-	VMOVUPS constants<>+552(SB), Z9
+	VMOVUPS constants<>+648(SB), Z9
 	VPERMI2PS Z6, Z2, Z9
-	VMOVUPS constants<>+616(SB), Z13
+	VMOVUPS constants<>+712(SB), Z13
 	VPERMI2PS Z6, Z2, Z13
-	VMOVUPS constants<>+552(SB), Z2
+	VMOVUPS constants<>+648(SB), Z2
 	VPERMI2PS Z14, Z10, Z2
-	VMOVUPS constants<>+616(SB), Z6
+	VMOVUPS constants<>+712(SB), Z6
 	VPERMI2PS Z14, Z10, Z6
-	VMOVUPS constants<>+552(SB), Z10
+	VMOVUPS constants<>+648(SB), Z10
 	VPERMI2PS Z8, Z7, Z10
-	VMOVUPS constants<>+616(SB), Z14
+	VMOVUPS constants<>+712(SB), Z14
 	VPERMI2PS Z8, Z7, Z14
-	VMOVUPS constants<>+552(SB), Z7
+	VMOVUPS constants<>+648(SB), Z7
 	VPERMI2PS Z12, Z15, Z7
-	VMOVUPS constants<>+616(SB), Z8
+	VMOVUPS constants<>+712(SB), Z8
 	VPERMI2PS Z12, Z15, Z8
-	VMOVUPS constants<>+552(SB), Z15
+	VMOVUPS constants<>+648(SB), Z15
 	VPERMI2PS Z1, Z16, Z15
-	VMOVUPS constants<>+616(SB), Z12
+	VMOVUPS constants<>+712(SB), Z12
 	VPERMI2PS Z1, Z16, Z12
-	VMOVUPS constants<>+552(SB), Z16
+	VMOVUPS constants<>+648(SB), Z16
 	VPERMI2PS Z5, Z3, Z16
-	VMOVUPS constants<>+616(SB), Z1
+	VMOVUPS constants<>+712(SB), Z1
 	VPERMI2PS Z5, Z3, Z1
-	VMOVUPS constants<>+552(SB), Z3
+	VMOVUPS constants<>+648(SB), Z3
 	VPERMI2PS Z9, Z17, Z3
-	VMOVUPS constants<>+616(SB), Z5
+	VMOVUPS constants<>+712(SB), Z5
 	VPERMI2PS Z9, Z17, Z5
-	VMOVUPS constants<>+552(SB), Z17
+	VMOVUPS constants<>+648(SB), Z17
 	VPERMI2PS Z13, Z11, Z17
-	VMOVUPS constants<>+616(SB), Z9
+	VMOVUPS constants<>+712(SB), Z9
 	VPERMI2PS Z13, Z11, Z9
-	VMOVUPS constants<>+552(SB), Z11
+	VMOVUPS constants<>+648(SB), Z11
 	VPERMI2PS Z2, Z0, Z11
-	VMOVUPS constants<>+616(SB), Z13
+	VMOVUPS constants<>+712(SB), Z13
 	VPERMI2PS Z2, Z0, Z13
-	VMOVUPS constants<>+552(SB), Z0
+	VMOVUPS constants<>+648(SB), Z0
 	VPERMI2PS Z6, Z4, Z0
-	VMOVUPS constants<>+616(SB), Z2
+	VMOVUPS constants<>+712(SB), Z2
 	VPERMI2PS Z6, Z4, Z2
-	VMOVUPS constants<>+552(SB), Z4
+	VMOVUPS constants<>+648(SB), Z4
 	VPERMI2PS Z3, Z10, Z4
-	VMOVUPS constants<>+616(SB), Z6
+	VMOVUPS constants<>+712(SB), Z6
 	VPERMI2PS Z3, Z10, Z6
-	VMOVUPS constants<>+552(SB), Z10
+	VMOVUPS constants<>+648(SB), Z10
 	VPERMI2PS Z5, Z14, Z10
-	VMOVUPS constants<>+616(SB), Z3
+	VMOVUPS constants<>+712(SB), Z3
 	VPERMI2PS Z5, Z14, Z3
-	VMOVUPS constants<>+552(SB), Z14
+	VMOVUPS constants<>+648(SB), Z14
 	VPERMI2PS Z17, Z7, Z14
-	VMOVUPS constants<>+616(SB), Z5
+	VMOVUPS constants<>+712(SB), Z5
 	VPERMI2PS Z17, Z7, Z5
-	VMOVUPS constants<>+552(SB), Z7
+	VMOVUPS constants<>+648(SB), Z7
 	VPERMI2PS Z9, Z8, Z7
-	VMOVUPS constants<>+616(SB), Z17
+	VMOVUPS constants<>+712(SB), Z17
 	VPERMI2PS Z9, Z8, Z17
-	VMOVUPS constants<>+552(SB), Z8
+	VMOVUPS constants<>+648(SB), Z8
 	VPERMI2PS Z11, Z15, Z8
-	VMOVUPS constants<>+616(SB), Z9
+	VMOVUPS constants<>+712(SB), Z9
 	VPERMI2PS Z11, Z15, Z9
-	VMOVUPS constants<>+552(SB), Z15
+	VMOVUPS constants<>+648(SB), Z15
 	VPERMI2PS Z13, Z12, Z15
-	VMOVUPS constants<>+616(SB), Z11
+	VMOVUPS constants<>+712(SB), Z11
 	VPERMI2PS Z13, Z12, Z11
-	VMOVUPS constants<>+552(SB), Z12
+	VMOVUPS constants<>+648(SB), Z12
 	VPERMI2PS Z0, Z16, Z12
-	VMOVUPS constants<>+616(SB), Z13
+	VMOVUPS constants<>+712(SB), Z13
 	VPERMI2PS Z0, Z16, Z13
-	VMOVUPS constants<>+552(SB), Z16
+	VMOVUPS constants<>+648(SB), Z16
 	VPERMI2PS Z2, Z1, Z16
-	VMOVUPS constants<>+616(SB), Z0
+	VMOVUPS constants<>+712(SB), Z0
 	VPERMI2PS Z2, Z1, Z0
 	VMOVUPS Z4, 0(BX)
 	LEAQ 0(BX)(DX*1), BX
@@ -20429,6 +14273,35 @@ block:
 	VZEROUPPER
 	RET
 
+TEXT ·avx512F32Convert(SB), 0, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), CX
+	MOVQ (Args_Rows+0)(AX), DX
+	MOVQ (Args_Cols+0)(AX), DI
+	LEAQ -8(DI), DI
+row:
+	MOVQ $0, SI
+block:
+	VMOVUPS 0(CX)(SI*8), Z0
+	VCVTPD2PS Z0, Y0
+	VMOVUPS Y0, 0(BX)(SI*4)
+	LEAQ 8(SI), SI
+	CMPQ SI, DI
+	JLT block
+	VMOVUPS 0(CX)(DI*8), Z0
+	VCVTPD2PS Z0, Y0
+	VMOVUPS Y0, 0(BX)(DI*4)
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(BX)(R8*1), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(CX)(R8*1), CX
+	LEAQ -1(DX), DX
+	CMPQ DX, $0
+	JNE row
+	VZEROUPPER
+	RET
+
 TEXT ·avx512F32Peak(SB), 0, $0-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Depth+0)(AX), BX
@@ -20466,865 +14339,198 @@ round:
 
 TEXT ·avx512F64MapIdentity(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAdd(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VADDPD Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSub(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VSUBPD Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapMul(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapDiv(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VDIVPD Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapDivRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VDIVPD Z0, Z2, Z3
 	VMULPD Z3, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapDivRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VDIVPD Z0, Z1, Z3
-	VBROADCASTSD constants<>+688(SB), Z0
+	VBROADCASTSD constants<>+784(SB), Z0
 	VMULPD Z0, Z3, Z1
 	VMULPD Z1, Z2, Z0
 	VXORPD Z1, Z1, Z1
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z1, Z2, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapPowRule1(SB), 0, $360-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_11
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 136(SP)
-	LEAQ 136(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 120(SP)
-	MOVQ R8, 128(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 216(SP)
-	LEAQ 216(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 200(SP)
-	MOVQ R8, 208(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 296(SP)
-	LEAQ 296(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 280(SP)
-	MOVQ R8, 288(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z3
-body6:
+	PREPARE_REPEATS_8
+	BEGIN_PASS_4
 	VXORPD Z4, Z4, Z4
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VXORPD Z6, Z6, Z6
 	VCMPPD $0, Z4, Z0, K2
 	VBLENDMPD Z5, Z6, K2, Z7
 	VXORPD Z4, Z4, Z4
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VXORPD Z6, Z6, Z6
 	VCMPPD $0, Z4, Z1, K2
 	VBLENDMPD Z5, Z6, K2, Z8
 	VMULPD Z8, Z7, Z1
 	VADDPD Z1, Z0, Z4
-	VBROADCASTSD constants<>+696(SB), Z0
+	VBROADCASTSD constants<>+792(SB), Z0
 	VMULPD Z0, Z4, Z1
-	VBROADCASTSD constants<>+704(SB), Z0
+	VBROADCASTSD constants<>+800(SB), Z0
 	VCMPPD $17, Z0, Z4, K2
 	VBLENDMPD Z1, Z4, K2, Z5
-	VBROADCASTSD constants<>+712(SB), Z0
+	VBROADCASTSD constants<>+808(SB), Z0
 	VPADDQ Z0, Z5, Z1
 	VPSRLQ $52, Z1, Z0
-	VBROADCASTSD constants<>+720(SB), Z5
+	VBROADCASTSD constants<>+816(SB), Z5
 	VORPD Z5, Z0, Z6
-	VBROADCASTSD constants<>+704(SB), Z0
-	VBROADCASTSD constants<>+728(SB), Z5
-	VBROADCASTSD constants<>+736(SB), Z7
+	VBROADCASTSD constants<>+800(SB), Z0
+	VBROADCASTSD constants<>+824(SB), Z5
+	VBROADCASTSD constants<>+832(SB), Z7
 	VCMPPD $17, Z0, Z4, K2
 	VBLENDMPD Z5, Z7, K2, Z8
 	VSUBPD Z8, Z6, Z0
-	VBROADCASTSD constants<>+744(SB), Z5
+	VBROADCASTSD constants<>+840(SB), Z5
 	VANDPD Z5, Z1, Z6
-	VBROADCASTSD constants<>+752(SB), Z1
+	VBROADCASTSD constants<>+848(SB), Z1
 	VPADDQ Z1, Z6, Z5
-	VBROADCASTSD constants<>+680(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VSUBPD Z1, Z5, Z6
-	VBROADCASTSD constants<>+760(SB), Z1
+	VBROADCASTSD constants<>+856(SB), Z1
 	VADDPD Z1, Z6, Z5
 	VDIVPD Z5, Z6, Z1
 	VMULPD Z1, Z1, Z5
-	VBROADCASTSD constants<>+768(SB), Z7
-	VBROADCASTSD constants<>+776(SB), Z8
+	VBROADCASTSD constants<>+864(SB), Z7
+	VBROADCASTSD constants<>+872(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+784(SB), Z7
+	VBROADCASTSD constants<>+880(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+792(SB), Z8
+	VBROADCASTSD constants<>+888(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+800(SB), Z7
+	VBROADCASTSD constants<>+896(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+808(SB), Z8
+	VBROADCASTSD constants<>+904(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+816(SB), Z7
+	VBROADCASTSD constants<>+912(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+824(SB), Z8
+	VBROADCASTSD constants<>+920(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+832(SB), Z7
+	VBROADCASTSD constants<>+928(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+840(SB), Z8
+	VBROADCASTSD constants<>+936(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
 	VMULPD Z8, Z5, Z7
 	VSUBPD Z6, Z7, Z5
-	VBROADCASTSD constants<>+848(SB), Z7
+	VBROADCASTSD constants<>+944(SB), Z7
 	VMULPD Z7, Z0, Z8
 	VFMADD231PD Z5, Z1, Z8
 	VADDPD Z6, Z8, Z1
-	VBROADCASTSD constants<>+856(SB), Z5
+	VBROADCASTSD constants<>+952(SB), Z5
 	VFMADD231PD Z5, Z0, Z1
-	VBROADCASTSD constants<>+864(SB), Z0
+	VBROADCASTSD constants<>+960(SB), Z0
 	VCMPPD $17, Z0, Z4, K2
 	VBLENDMPD Z1, Z4, K2, Z5
 	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+872(SB), Z1
-	VBROADCASTSD constants<>+880(SB), Z6
+	VBROADCASTSD constants<>+968(SB), Z1
+	VBROADCASTSD constants<>+976(SB), Z6
 	VCMPPD $0, Z0, Z4, K2
 	VBLENDMPD Z1, Z6, K2, Z7
 	VXORPD Z0, Z0, Z0
@@ -21340,252 +14546,52 @@ body6:
 	VXORPD Z2, Z2, Z2
 	VCMPPD $0, Z1, Z3, K2
 	VBLENDMPD Z2, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_15
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapMaximum(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMAXPD Z1, Z0, Z2
 	VCMPPD $0, Z0, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_13
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapMaximumRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
-	VBROADCASTSD constants<>+888(SB), Z3
+	VBROADCASTSD constants<>+984(SB), Z3
 	VMULPD Z3, Z5, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VSUBPD Z4, Z3, Z5
 	VMULPD Z5, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VXORPD Z4, Z4, Z4
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z4, K2, Z5
 	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VXORPD Z2, Z2, Z2
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z1, Z2, K2, Z4
@@ -21593,144 +14599,35 @@ body5:
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z0, Z4, K2
 	VBLENDMPD Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_14
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapMaximumRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
-	VBROADCASTSD constants<>+888(SB), Z3
+	VBROADCASTSD constants<>+984(SB), Z3
 	VMULPD Z3, Z5, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VSUBPD Z4, Z3, Z5
 	VMULPD Z5, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VXORPD Z4, Z4, Z4
 	VCMPPD $17, Z0, Z1, K2
 	VBLENDMPD Z2, Z4, K2, Z5
 	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VXORPD Z2, Z2, Z2
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z1, Z2, K2, Z4
@@ -21738,520 +14635,38 @@ body5:
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z0, Z4, K2
 	VBLENDMPD Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_14
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapMinimum(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMINPD Z1, Z0, Z2
 	VCMPPD $0, Z0, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapMinimumRule0(SB), 0, $272-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
-	VXORPD Z4, Z4, Z4
-	VCMPPD $0, Z1, Z0, K2
-	VBLENDMPD Z3, Z4, K2, Z5
-	VBROADCASTSD constants<>+888(SB), Z3
-	VMULPD Z3, Z5, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
-	VSUBPD Z4, Z3, Z5
-	VMULPD Z5, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
-	VXORPD Z4, Z4, Z4
-	VCMPPD $17, Z0, Z1, K2
-	VBLENDMPD Z2, Z4, K2, Z5
-	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z1
-	VXORPD Z2, Z2, Z2
-	VCMPPD $0, Z0, Z5, K2
-	VBLENDMPD Z1, Z2, K2, Z4
-	VXORPD Z0, Z0, Z0
-	VXORPD Z1, Z1, Z1
-	VCMPPD $0, Z0, Z4, K2
-	VBLENDMPD Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapMinimumRule1(SB), 0, $272-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
-	VXORPD Z4, Z4, Z4
-	VCMPPD $0, Z1, Z0, K2
-	VBLENDMPD Z3, Z4, K2, Z5
-	VBROADCASTSD constants<>+888(SB), Z3
-	VMULPD Z3, Z5, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
-	VSUBPD Z4, Z3, Z5
-	VMULPD Z5, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
-	VXORPD Z4, Z4, Z4
-	VCMPPD $17, Z1, Z0, K2
-	VBLENDMPD Z2, Z4, K2, Z5
-	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z1
-	VXORPD Z2, Z2, Z2
-	VCMPPD $0, Z0, Z5, K2
-	VBLENDMPD Z1, Z2, K2, Z4
-	VXORPD Z0, Z0, Z0
-	VXORPD Z1, Z1, Z1
-	VCMPPD $0, Z0, Z4, K2
-	VBLENDMPD Z1, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_13
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapHypotRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VDIVPD Z1, Z3, Z4
 	VMULPD Z4, Z0, Z1
 	VXORPD Z3, Z3, Z3
@@ -22263,365 +14678,21 @@ body5:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z1, Z2, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapHypotRule1(SB), 0, $272-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
-	VDIVPD Z1, Z3, Z4
-	VMULPD Z4, Z0, Z1
-	VXORPD Z3, Z3, Z3
-	VXORPD Z4, Z4, Z4
-	VCMPPD $0, Z3, Z0, K2
-	VBLENDMPD Z4, Z1, K2, Z5
-	VMULPD Z5, Z2, Z0
-	VXORPD Z1, Z1, Z1
-	VXORPD Z3, Z3, Z3
-	VCMPPD $0, Z1, Z2, K2
-	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapAtLeast(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VMAXPD Z1, Z0, Z2
-	VCMPPD $0, Z0, Z0, K2
-	VBLENDMPD Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAtLeastRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $18, Z0, Z1, K2
 	VBLENDMPD Z3, Z4, K2, Z5
@@ -22629,130 +14700,21 @@ body5:
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAtLeastRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
@@ -22760,230 +14722,21 @@ body5:
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapAtMost(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VMINPD Z1, Z0, Z2
-	VCMPPD $0, Z0, Z0, K2
-	VBLENDMPD Z2, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAtMostRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $18, Z1, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
@@ -22991,130 +14744,21 @@ body5:
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAtMostRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+680(SB), Z3
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $17, Z0, Z1, K2
 	VBLENDMPD Z3, Z4, K2, Z5
@@ -23122,617 +14766,111 @@ body5:
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z1, Z2, K2, Z3
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_14
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLess(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLessEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $18, Z1, Z0, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapNotEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapChain(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Z1, Z0, Z2
 	VXORPD Z1, Z1, Z1
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapChainBoth(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Z1, Z0, Z2
 	VXORPD Z3, Z3, Z3
 	VXORPD Z4, Z4, Z4
@@ -23742,332 +14880,57 @@ body4:
 	VXORPD Z2, Z2, Z2
 	VCMPPD $0, Z0, Z1, K2
 	VBLENDMPD Z2, Z5, K2, Z3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_13
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapKeep(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapWhere(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z3, Z0, K2
 	VBLENDMPD Z2, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapWhereRule2(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $0, Z2, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
@@ -24075,255 +14938,58 @@ body4:
 	VXORPD Z2, Z2, Z2
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z2, Z1, K2, Z3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_13
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapNeg(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+688(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+784(SB), Z1
 	VMULPD Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAbs(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+896(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAbsRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+688(SB), Z3
+	VBROADCASTSD constants<>+784(SB), Z3
 	VCMPPD $17, Z2, Z0, K2
 	VBLENDMPD Z3, Z0, K2, Z4
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VCMPPD $17, Z0, Z2, K2
 	VBLENDMPD Z3, Z4, K2, Z5
 	VMULPD Z5, Z1, Z0
@@ -24335,879 +15001,288 @@ body4:
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z1, Z4, K2, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSign(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+688(SB), Z2
+	VBROADCASTSD constants<>+784(SB), Z2
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z3
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VCMPPD $17, Z0, Z1, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapFloor(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VRNDSCALEPD $8, Z0, Z1
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z2, Z1, Z3
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z3, Z1, K2, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSquare(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VMULPD Z0, Z0, Z1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_12
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSquareRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VADDPD Z0, Z0, Z2
 	VMULPD Z2, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSqrt(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VSQRTPD Z0, Z1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_12
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSqrtRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+888(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+984(SB), Z2
 	VDIVPD Z0, Z2, Z3
 	VMULPD Z3, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapExp(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+904(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1000(SB), Z1
 	VMINPD Z0, Z1, Z2
-	VBROADCASTSD constants<>+912(SB), Z0
+	VBROADCASTSD constants<>+1008(SB), Z0
 	VMAXPD Z2, Z0, Z1
-	VBROADCASTSD constants<>+920(SB), Z0
+	VBROADCASTSD constants<>+1016(SB), Z0
 	VMULPD Z0, Z1, Z2
 	VRNDSCALEPD $8, Z2, Z0
-	VBROADCASTSD constants<>+928(SB), Z2
+	VBROADCASTSD constants<>+1024(SB), Z2
 	VFMADD231PD Z2, Z0, Z1
-	VBROADCASTSD constants<>+936(SB), Z2
+	VBROADCASTSD constants<>+1032(SB), Z2
 	VFMADD231PD Z2, Z0, Z1
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z3
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z3
 	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+960(SB), Z2
+	VBROADCASTSD constants<>+1056(SB), Z2
 	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+968(SB), Z3
+	VBROADCASTSD constants<>+1064(SB), Z3
 	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+976(SB), Z2
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1080(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1096(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1112(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1120(SB), Z2
 	VFMADD231PD Z1, Z3, Z2
 	VBROADCASTSD constants<>+984(SB), Z3
 	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+992(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+1000(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+1016(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+888(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z1, Z2, Z3
 	VSCALEFPD Z0, Z3, Z1
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_12
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapExpm1(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+904(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1000(SB), Z1
 	VMINPD Z0, Z1, Z2
-	VBROADCASTSD constants<>+1032(SB), Z1
+	VBROADCASTSD constants<>+1128(SB), Z1
 	VMAXPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z3, Z2
 	VRNDSCALEPD $8, Z2, Z1
-	VBROADCASTSD constants<>+928(SB), Z2
+	VBROADCASTSD constants<>+1024(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
+	VBROADCASTSD constants<>+1032(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1040(SB), Z2
-	VBROADCASTSD constants<>+944(SB), Z4
+	VBROADCASTSD constants<>+1136(SB), Z2
+	VBROADCASTSD constants<>+1040(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+952(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+968(SB), Z2
+	VBROADCASTSD constants<>+1064(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1080(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1096(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1112(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
 	VBROADCASTSD constants<>+984(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+992(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1000(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1016(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+888(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
 	VMULPD Z3, Z3, Z4
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z2, Z1, Z4
-	VBROADCASTSD constants<>+736(SB), Z1
+	VBROADCASTSD constants<>+832(SB), Z1
 	VADDPD Z1, Z4, Z2
 	VPSLLQ $52, Z2, Z1
-	VBROADCASTSD constants<>+888(SB), Z2
+	VBROADCASTSD constants<>+984(SB), Z2
 	VSUBPD Z2, Z1, Z4
 	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+896(SB), Z1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z0, Z2
 	VADDPD Z4, Z4, Z1
-	VBROADCASTSD constants<>+1048(SB), Z3
+	VBROADCASTSD constants<>+1144(SB), Z3
 	VCMPPD $17, Z3, Z2, K2
 	VBLENDMPD Z0, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapExpm1Rule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+904(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1000(SB), Z2
 	VMINPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+912(SB), Z0
+	VBROADCASTSD constants<>+1008(SB), Z0
 	VMAXPD Z3, Z0, Z2
-	VBROADCASTSD constants<>+920(SB), Z0
+	VBROADCASTSD constants<>+1016(SB), Z0
 	VMULPD Z0, Z2, Z3
 	VRNDSCALEPD $8, Z3, Z0
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z0, Z2
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z0, Z2
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+960(SB), Z3
+	VBROADCASTSD constants<>+1056(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+1064(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+976(SB), Z3
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+992(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
 	VSCALEFPD Z0, Z4, Z2
 	VMULPD Z2, Z1, Z0
@@ -25215,389 +15290,163 @@ body4:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLog(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+696(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+792(SB), Z1
 	VMULPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+704(SB), Z1
+	VBROADCASTSD constants<>+800(SB), Z1
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z3
-	VBROADCASTSD constants<>+712(SB), Z1
+	VBROADCASTSD constants<>+808(SB), Z1
 	VPADDQ Z1, Z3, Z2
 	VPSRLQ $52, Z2, Z1
-	VBROADCASTSD constants<>+720(SB), Z3
+	VBROADCASTSD constants<>+816(SB), Z3
 	VORPD Z3, Z1, Z4
-	VBROADCASTSD constants<>+704(SB), Z1
-	VBROADCASTSD constants<>+728(SB), Z3
-	VBROADCASTSD constants<>+736(SB), Z5
+	VBROADCASTSD constants<>+800(SB), Z1
+	VBROADCASTSD constants<>+824(SB), Z3
+	VBROADCASTSD constants<>+832(SB), Z5
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z3, Z5, K2, Z6
 	VSUBPD Z6, Z4, Z1
-	VBROADCASTSD constants<>+744(SB), Z3
+	VBROADCASTSD constants<>+840(SB), Z3
 	VANDPD Z3, Z2, Z4
-	VBROADCASTSD constants<>+752(SB), Z2
+	VBROADCASTSD constants<>+848(SB), Z2
 	VPADDQ Z2, Z4, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z2, Z3, Z4
-	VBROADCASTSD constants<>+760(SB), Z2
+	VBROADCASTSD constants<>+856(SB), Z2
 	VADDPD Z2, Z4, Z3
 	VDIVPD Z3, Z4, Z2
 	VMULPD Z2, Z2, Z3
-	VBROADCASTSD constants<>+768(SB), Z5
-	VBROADCASTSD constants<>+776(SB), Z6
+	VBROADCASTSD constants<>+864(SB), Z5
+	VBROADCASTSD constants<>+872(SB), Z6
 	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+784(SB), Z5
+	VBROADCASTSD constants<>+880(SB), Z5
 	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+792(SB), Z6
+	VBROADCASTSD constants<>+888(SB), Z6
 	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+800(SB), Z5
+	VBROADCASTSD constants<>+896(SB), Z5
 	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+808(SB), Z6
+	VBROADCASTSD constants<>+904(SB), Z6
 	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+816(SB), Z5
+	VBROADCASTSD constants<>+912(SB), Z5
 	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+824(SB), Z6
+	VBROADCASTSD constants<>+920(SB), Z6
 	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+832(SB), Z5
+	VBROADCASTSD constants<>+928(SB), Z5
 	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+840(SB), Z6
+	VBROADCASTSD constants<>+936(SB), Z6
 	VFMADD231PD Z3, Z5, Z6
 	VMULPD Z6, Z3, Z5
 	VSUBPD Z4, Z5, Z3
-	VBROADCASTSD constants<>+848(SB), Z5
+	VBROADCASTSD constants<>+944(SB), Z5
 	VMULPD Z5, Z1, Z6
 	VFMADD231PD Z3, Z2, Z6
 	VADDPD Z4, Z6, Z2
-	VBROADCASTSD constants<>+856(SB), Z3
+	VBROADCASTSD constants<>+952(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+864(SB), Z1
+	VBROADCASTSD constants<>+960(SB), Z1
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z3
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+872(SB), Z2
-	VBROADCASTSD constants<>+880(SB), Z4
+	VBROADCASTSD constants<>+968(SB), Z2
+	VBROADCASTSD constants<>+976(SB), Z4
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z2, Z4, K2, Z5
 	VXORPD Z1, Z1, Z1
 	VCMPPD $18, Z1, Z0, K2
 	VBLENDMPD Z5, Z3, K2, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapLogRule0(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
-	VDIVPD Z0, Z2, Z3
-	VMULPD Z3, Z1, Z0
-	VXORPD Z2, Z2, Z2
-	VXORPD Z3, Z3, Z3
-	VCMPPD $0, Z2, Z1, K2
-	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLog1p(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+680(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VADDPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+680(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VSUBPD Z1, Z2, Z3
 	VSUBPD Z3, Z0, Z1
 	VDIVPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+696(SB), Z1
+	VBROADCASTSD constants<>+792(SB), Z1
 	VMULPD Z1, Z2, Z4
-	VBROADCASTSD constants<>+704(SB), Z1
+	VBROADCASTSD constants<>+800(SB), Z1
 	VCMPPD $17, Z1, Z2, K2
 	VBLENDMPD Z4, Z2, K2, Z5
-	VBROADCASTSD constants<>+712(SB), Z1
+	VBROADCASTSD constants<>+808(SB), Z1
 	VPADDQ Z1, Z5, Z4
 	VPSRLQ $52, Z4, Z1
-	VBROADCASTSD constants<>+720(SB), Z5
+	VBROADCASTSD constants<>+816(SB), Z5
 	VORPD Z5, Z1, Z6
-	VBROADCASTSD constants<>+704(SB), Z1
-	VBROADCASTSD constants<>+728(SB), Z5
-	VBROADCASTSD constants<>+736(SB), Z7
+	VBROADCASTSD constants<>+800(SB), Z1
+	VBROADCASTSD constants<>+824(SB), Z5
+	VBROADCASTSD constants<>+832(SB), Z7
 	VCMPPD $17, Z1, Z2, K2
 	VBLENDMPD Z5, Z7, K2, Z8
 	VSUBPD Z8, Z6, Z1
-	VBROADCASTSD constants<>+744(SB), Z5
+	VBROADCASTSD constants<>+840(SB), Z5
 	VANDPD Z5, Z4, Z6
-	VBROADCASTSD constants<>+752(SB), Z4
+	VBROADCASTSD constants<>+848(SB), Z4
 	VPADDQ Z4, Z6, Z5
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VSUBPD Z4, Z5, Z6
-	VBROADCASTSD constants<>+760(SB), Z4
+	VBROADCASTSD constants<>+856(SB), Z4
 	VADDPD Z4, Z6, Z5
 	VDIVPD Z5, Z6, Z4
 	VMULPD Z4, Z4, Z5
-	VBROADCASTSD constants<>+768(SB), Z7
-	VBROADCASTSD constants<>+776(SB), Z8
+	VBROADCASTSD constants<>+864(SB), Z7
+	VBROADCASTSD constants<>+872(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+784(SB), Z7
+	VBROADCASTSD constants<>+880(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+792(SB), Z8
+	VBROADCASTSD constants<>+888(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+800(SB), Z7
+	VBROADCASTSD constants<>+896(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+808(SB), Z8
+	VBROADCASTSD constants<>+904(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+816(SB), Z7
+	VBROADCASTSD constants<>+912(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+824(SB), Z8
+	VBROADCASTSD constants<>+920(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
-	VBROADCASTSD constants<>+832(SB), Z7
+	VBROADCASTSD constants<>+928(SB), Z7
 	VFMADD231PD Z5, Z8, Z7
-	VBROADCASTSD constants<>+840(SB), Z8
+	VBROADCASTSD constants<>+936(SB), Z8
 	VFMADD231PD Z5, Z7, Z8
 	VMULPD Z8, Z5, Z7
 	VSUBPD Z6, Z7, Z5
-	VBROADCASTSD constants<>+848(SB), Z7
+	VBROADCASTSD constants<>+944(SB), Z7
 	VMULPD Z7, Z1, Z8
 	VFMADD231PD Z5, Z4, Z8
 	VADDPD Z6, Z8, Z4
-	VBROADCASTSD constants<>+856(SB), Z5
+	VBROADCASTSD constants<>+952(SB), Z5
 	VFMADD231PD Z5, Z1, Z4
-	VBROADCASTSD constants<>+864(SB), Z1
+	VBROADCASTSD constants<>+960(SB), Z1
 	VCMPPD $17, Z1, Z2, K2
 	VBLENDMPD Z4, Z2, K2, Z5
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+872(SB), Z4
-	VBROADCASTSD constants<>+880(SB), Z6
+	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+976(SB), Z6
 	VCMPPD $0, Z1, Z2, K2
 	VBLENDMPD Z4, Z6, K2, Z7
 	VXORPD Z1, Z1, Z1
@@ -25607,1115 +15456,1377 @@ body3:
 	VCMPPD $0, Z3, Z3, K2
 	VBLENDMPD Z3, Z1, K2, Z5
 	VADDPD Z5, Z4, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VCMPPD $0, Z3, Z2, K2
 	VBLENDMPD Z0, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLog1pRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VADDPD Z2, Z0, Z3
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VDIVPD Z3, Z0, Z2
 	VMULPD Z2, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapSin(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+992(SB), Z1
+	VANDPD Z1, Z0, Z2
+	VBROADCASTSD constants<>+1152(SB), Z1
+	VBROADCASTSD constants<>+816(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+816(SB), Z1
+	VSUBPD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1160(SB), Z1
+	VMOVAPS Z2, Z5
+	VFMADD231PD Z1, Z4, Z5
+	VBROADCASTSD constants<>+1168(SB), Z1
+	VFMADD231PD Z1, Z4, Z5
+	VBROADCASTSD constants<>+1176(SB), Z1
+	VFMADD231PD Z1, Z4, Z5
+	VMULPD Z5, Z5, Z1
+	VMULPD Z1, Z5, Z4
+	VBROADCASTSD constants<>+1184(SB), Z6
+	VBROADCASTSD constants<>+1192(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1040(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1200(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1072(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1208(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1104(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1216(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VFMADD231PD Z7, Z4, Z5
+	VBROADCASTSD constants<>+1224(SB), Z4
+	VBROADCASTSD constants<>+1232(SB), Z6
+	VFMADD231PD Z1, Z4, Z6
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z1, Z6, Z4
+	VBROADCASTSD constants<>+1240(SB), Z6
+	VFMADD231PD Z1, Z4, Z6
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z1, Z6, Z4
+	VBROADCASTSD constants<>+1248(SB), Z6
+	VFMADD231PD Z1, Z4, Z6
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z1, Z6, Z4
+	VBROADCASTSD constants<>+1256(SB), Z6
+	VFMADD231PD Z1, Z4, Z6
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z1, Z6, Z4
+	VPSLLQ $63, Z3, Z1
+	VBROADCASTSD constants<>+776(SB), Z6
+	VORPD Z6, Z1, Z7
+	VPSLLQ $62, Z3, Z1
+	VBROADCASTSD constants<>+1264(SB), Z3
+	VANDPD Z3, Z1, Z6
+	VBROADCASTSD constants<>+776(SB), Z1
+	VCMPPD $0, Z1, Z7, K2
+	VBLENDMPD Z5, Z4, K2, Z3
+	VXORPD Z6, Z3, Z1
+	VBROADCASTSD constants<>+1272(SB), Z3
+	VBROADCASTSD constants<>+976(SB), Z4
+	VCMPPD $17, Z3, Z2, K2
+	VBLENDMPD Z1, Z4, K2, Z5
+	VBROADCASTSD constants<>+1264(SB), Z1
+	VANDPD Z1, Z0, Z2
+	VXORPD Z2, Z5, Z0
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapSinRule0(SB), 0, $184-8
+	MOVQ a+0(FP), AX
+	BEGIN_9
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+992(SB), Z2
+	VANDPD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1152(SB), Z0
+	VBROADCASTSD constants<>+1280(SB), Z2
+	VFMADD231PD Z0, Z3, Z2
+	VBROADCASTSD constants<>+1280(SB), Z0
+	VSUBPD Z0, Z2, Z4
+	VBROADCASTSD constants<>+1160(SB), Z0
+	VMOVAPS Z3, Z5
+	VFMADD231PD Z0, Z4, Z5
+	VBROADCASTSD constants<>+1168(SB), Z0
+	VFMADD231PD Z0, Z4, Z5
+	VBROADCASTSD constants<>+1176(SB), Z0
+	VFMADD231PD Z0, Z4, Z5
+	VMULPD Z5, Z5, Z0
+	VMULPD Z0, Z5, Z4
+	VBROADCASTSD constants<>+1184(SB), Z6
+	VBROADCASTSD constants<>+1192(SB), Z7
+	VFMADD231PD Z0, Z6, Z7
+	VBROADCASTSD constants<>+1040(SB), Z6
+	VFMADD231PD Z0, Z7, Z6
+	VBROADCASTSD constants<>+1200(SB), Z7
+	VFMADD231PD Z0, Z6, Z7
+	VBROADCASTSD constants<>+1072(SB), Z6
+	VFMADD231PD Z0, Z7, Z6
+	VBROADCASTSD constants<>+1208(SB), Z7
+	VFMADD231PD Z0, Z6, Z7
+	VBROADCASTSD constants<>+1104(SB), Z6
+	VFMADD231PD Z0, Z7, Z6
+	VBROADCASTSD constants<>+1216(SB), Z7
+	VFMADD231PD Z0, Z6, Z7
+	VFMADD231PD Z7, Z4, Z5
+	VBROADCASTSD constants<>+1224(SB), Z4
+	VBROADCASTSD constants<>+1232(SB), Z6
+	VFMADD231PD Z0, Z4, Z6
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z0, Z6, Z4
+	VBROADCASTSD constants<>+1240(SB), Z6
+	VFMADD231PD Z0, Z4, Z6
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z0, Z6, Z4
+	VBROADCASTSD constants<>+1248(SB), Z6
+	VFMADD231PD Z0, Z4, Z6
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z0, Z6, Z4
+	VBROADCASTSD constants<>+1256(SB), Z6
+	VFMADD231PD Z0, Z4, Z6
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z0, Z6, Z4
+	VPSLLQ $63, Z2, Z0
+	VBROADCASTSD constants<>+776(SB), Z6
+	VORPD Z6, Z0, Z7
+	VPSLLQ $62, Z2, Z0
+	VBROADCASTSD constants<>+1264(SB), Z2
+	VANDPD Z2, Z0, Z6
+	VBROADCASTSD constants<>+776(SB), Z0
+	VCMPPD $0, Z0, Z7, K2
+	VBLENDMPD Z5, Z4, K2, Z2
+	VXORPD Z6, Z2, Z0
+	VBROADCASTSD constants<>+1272(SB), Z2
+	VBROADCASTSD constants<>+976(SB), Z4
+	VCMPPD $17, Z2, Z3, K2
+	VBLENDMPD Z0, Z4, K2, Z5
+	VMULPD Z5, Z1, Z0
+	VXORPD Z2, Z2, Z2
+	VXORPD Z3, Z3, Z3
+	VCMPPD $0, Z2, Z1, K2
+	VBLENDMPD Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapCos(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+992(SB), Z1
+	VANDPD Z1, Z0, Z2
+	VBROADCASTSD constants<>+1152(SB), Z0
+	VBROADCASTSD constants<>+1280(SB), Z1
+	VFMADD231PD Z0, Z2, Z1
+	VBROADCASTSD constants<>+1280(SB), Z0
+	VSUBPD Z0, Z1, Z3
+	VBROADCASTSD constants<>+1160(SB), Z0
+	VMOVAPS Z2, Z4
+	VFMADD231PD Z0, Z3, Z4
+	VBROADCASTSD constants<>+1168(SB), Z0
+	VFMADD231PD Z0, Z3, Z4
+	VBROADCASTSD constants<>+1176(SB), Z0
+	VFMADD231PD Z0, Z3, Z4
+	VMULPD Z4, Z4, Z0
+	VMULPD Z0, Z4, Z3
+	VBROADCASTSD constants<>+1184(SB), Z5
+	VBROADCASTSD constants<>+1192(SB), Z6
+	VFMADD231PD Z0, Z5, Z6
+	VBROADCASTSD constants<>+1040(SB), Z5
+	VFMADD231PD Z0, Z6, Z5
+	VBROADCASTSD constants<>+1200(SB), Z6
+	VFMADD231PD Z0, Z5, Z6
+	VBROADCASTSD constants<>+1072(SB), Z5
+	VFMADD231PD Z0, Z6, Z5
+	VBROADCASTSD constants<>+1208(SB), Z6
+	VFMADD231PD Z0, Z5, Z6
+	VBROADCASTSD constants<>+1104(SB), Z5
+	VFMADD231PD Z0, Z6, Z5
+	VBROADCASTSD constants<>+1216(SB), Z6
+	VFMADD231PD Z0, Z5, Z6
+	VFMADD231PD Z6, Z3, Z4
+	VBROADCASTSD constants<>+1224(SB), Z3
+	VBROADCASTSD constants<>+1232(SB), Z5
+	VFMADD231PD Z0, Z3, Z5
+	VBROADCASTSD constants<>+1048(SB), Z3
+	VFMADD231PD Z0, Z5, Z3
+	VBROADCASTSD constants<>+1240(SB), Z5
+	VFMADD231PD Z0, Z3, Z5
+	VBROADCASTSD constants<>+1080(SB), Z3
+	VFMADD231PD Z0, Z5, Z3
+	VBROADCASTSD constants<>+1248(SB), Z5
+	VFMADD231PD Z0, Z3, Z5
+	VBROADCASTSD constants<>+1112(SB), Z3
+	VFMADD231PD Z0, Z5, Z3
+	VBROADCASTSD constants<>+1256(SB), Z5
+	VFMADD231PD Z0, Z3, Z5
+	VBROADCASTSD constants<>+776(SB), Z3
+	VFMADD231PD Z0, Z5, Z3
+	VPSLLQ $63, Z1, Z0
+	VBROADCASTSD constants<>+776(SB), Z5
+	VORPD Z5, Z0, Z6
+	VPSLLQ $62, Z1, Z0
+	VBROADCASTSD constants<>+1264(SB), Z1
+	VANDPD Z1, Z0, Z5
+	VBROADCASTSD constants<>+776(SB), Z0
+	VCMPPD $0, Z0, Z6, K2
+	VBLENDMPD Z4, Z3, K2, Z1
+	VXORPD Z5, Z1, Z0
+	VBROADCASTSD constants<>+1272(SB), Z1
+	VBROADCASTSD constants<>+976(SB), Z3
+	VCMPPD $17, Z1, Z2, K2
+	VBLENDMPD Z0, Z3, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapCosRule0(SB), 0, $184-8
+	MOVQ a+0(FP), AX
+	BEGIN_9
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+992(SB), Z2
+	VANDPD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1152(SB), Z2
+	VBROADCASTSD constants<>+816(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+816(SB), Z2
+	VSUBPD Z2, Z4, Z5
+	VBROADCASTSD constants<>+1160(SB), Z2
+	VMOVAPS Z3, Z6
+	VFMADD231PD Z2, Z5, Z6
+	VBROADCASTSD constants<>+1168(SB), Z2
+	VFMADD231PD Z2, Z5, Z6
+	VBROADCASTSD constants<>+1176(SB), Z2
+	VFMADD231PD Z2, Z5, Z6
+	VMULPD Z6, Z6, Z2
+	VMULPD Z2, Z6, Z5
+	VBROADCASTSD constants<>+1184(SB), Z7
+	VBROADCASTSD constants<>+1192(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1040(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1200(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1072(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1208(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1104(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1216(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VFMADD231PD Z8, Z5, Z6
+	VBROADCASTSD constants<>+1224(SB), Z5
+	VBROADCASTSD constants<>+1232(SB), Z7
+	VFMADD231PD Z2, Z5, Z7
+	VBROADCASTSD constants<>+1048(SB), Z5
+	VFMADD231PD Z2, Z7, Z5
+	VBROADCASTSD constants<>+1240(SB), Z7
+	VFMADD231PD Z2, Z5, Z7
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z2, Z7, Z5
+	VBROADCASTSD constants<>+1248(SB), Z7
+	VFMADD231PD Z2, Z5, Z7
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z2, Z7, Z5
+	VBROADCASTSD constants<>+1256(SB), Z7
+	VFMADD231PD Z2, Z5, Z7
+	VBROADCASTSD constants<>+776(SB), Z5
+	VFMADD231PD Z2, Z7, Z5
+	VPSLLQ $63, Z4, Z2
+	VBROADCASTSD constants<>+776(SB), Z7
+	VORPD Z7, Z2, Z8
+	VPSLLQ $62, Z4, Z2
+	VBROADCASTSD constants<>+1264(SB), Z4
+	VANDPD Z4, Z2, Z7
+	VBROADCASTSD constants<>+776(SB), Z2
+	VCMPPD $0, Z2, Z8, K2
+	VBLENDMPD Z6, Z5, K2, Z4
+	VXORPD Z7, Z4, Z2
+	VBROADCASTSD constants<>+1272(SB), Z4
+	VBROADCASTSD constants<>+976(SB), Z5
+	VCMPPD $17, Z4, Z3, K2
+	VBLENDMPD Z2, Z5, K2, Z6
+	VBROADCASTSD constants<>+1264(SB), Z2
+	VANDPD Z2, Z0, Z3
+	VXORPD Z3, Z6, Z0
+	VBROADCASTSD constants<>+784(SB), Z2
+	VMULPD Z2, Z0, Z3
+	VMULPD Z3, Z1, Z0
+	VXORPD Z2, Z2, Z2
+	VXORPD Z3, Z3, Z3
+	VCMPPD $0, Z2, Z1, K2
+	VBLENDMPD Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapTanRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Z0, Z0, Z2
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VADDPD Z0, Z2, Z3
 	VMULPD Z3, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAsinRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VADDPD Z2, Z0, Z4
 	VMULPD Z4, Z3, Z0
 	VSQRTPD Z0, Z2
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VDIVPD Z2, Z0, Z3
 	VMULPD Z3, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAcosRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VADDPD Z2, Z0, Z4
 	VMULPD Z4, Z3, Z0
 	VSQRTPD Z0, Z2
-	VBROADCASTSD constants<>+688(SB), Z0
+	VBROADCASTSD constants<>+784(SB), Z0
 	VDIVPD Z2, Z0, Z3
 	VMULPD Z3, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAtanRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Z0, Z0, Z2
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VADDPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VDIVPD Z3, Z0, Z2
 	VMULPD Z2, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapTanh(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VADDPD Z0, Z0, Z1
-	VBROADCASTSD constants<>+1056(SB), Z2
+	VBROADCASTSD constants<>+1264(SB), Z2
 	VORPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1032(SB), Z1
+	VBROADCASTSD constants<>+1128(SB), Z1
 	VMAXPD Z3, Z1, Z2
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z2, Z3
 	VRNDSCALEPD $8, Z3, Z1
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+1040(SB), Z3
-	VBROADCASTSD constants<>+944(SB), Z4
+	VBROADCASTSD constants<>+1136(SB), Z3
+	VBROADCASTSD constants<>+1040(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+952(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+968(SB), Z3
+	VBROADCASTSD constants<>+1064(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1080(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1096(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1112(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
 	VBROADCASTSD constants<>+984(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+992(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1000(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1016(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+888(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
 	VMULPD Z2, Z2, Z4
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+736(SB), Z3
+	VBROADCASTSD constants<>+832(SB), Z3
 	VADDPD Z3, Z1, Z4
 	VPSLLQ $52, Z4, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VSUBPD Z3, Z1, Z4
 	VFMADD231PD Z1, Z2, Z4
-	VBROADCASTSD constants<>+760(SB), Z1
+	VBROADCASTSD constants<>+856(SB), Z1
 	VADDPD Z1, Z4, Z2
 	VDIVPD Z2, Z4, Z1
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1056(SB), Z1
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VANDPD Z1, Z0, Z2
 	VORPD Z2, Z3, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapTanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VADDPD Z0, Z0, Z2
-	VBROADCASTSD constants<>+1056(SB), Z0
+	VBROADCASTSD constants<>+1264(SB), Z0
 	VORPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+912(SB), Z0
+	VBROADCASTSD constants<>+1008(SB), Z0
 	VMAXPD Z3, Z0, Z2
-	VBROADCASTSD constants<>+920(SB), Z0
+	VBROADCASTSD constants<>+1016(SB), Z0
 	VMULPD Z0, Z2, Z3
 	VRNDSCALEPD $8, Z3, Z0
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z0, Z2
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z0, Z2
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+960(SB), Z3
+	VBROADCASTSD constants<>+1056(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+1064(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+976(SB), Z3
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+992(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
 	VSCALEFPD Z0, Z4, Z2
-	VBROADCASTSD constants<>+760(SB), Z0
+	VBROADCASTSD constants<>+856(SB), Z0
 	VADDPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VFMADD231PD Z3, Z2, Z0
 	VDIVPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+1064(SB), Z0
+	VBROADCASTSD constants<>+1288(SB), Z0
 	VMULPD Z0, Z3, Z2
 	VMULPD Z2, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAcoshRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+688(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+784(SB), Z2
 	VADDPD Z2, Z0, Z3
 	VSQRTPD Z3, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VADDPD Z3, Z0, Z4
 	VSQRTPD Z4, Z0
 	VMULPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VDIVPD Z3, Z0, Z2
 	VMULPD Z2, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapAtanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+680(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VADDPD Z2, Z0, Z4
 	VMULPD Z4, Z3, Z0
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VDIVPD Z0, Z2, Z3
 	VMULPD Z3, Z1, Z0
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapErf(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+896(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z0, Z2
 	VMULPD Z0, Z0, Z1
+	VBROADCASTSD constants<>+1296(SB), Z3
+	VBROADCASTSD constants<>+1304(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1312(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1320(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1328(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1336(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1344(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1352(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1360(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1368(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1376(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1384(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1392(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1400(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1408(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1416(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VMULPD Z2, Z4, Z1
+	VBROADCASTSD constants<>+1424(SB), Z3
+	VMINPD Z2, Z3, Z4
+	VBROADCASTSD constants<>+856(SB), Z3
+	VADDPD Z3, Z4, Z5
+	VBROADCASTSD constants<>+856(SB), Z3
+	VSUBPD Z3, Z5, Z6
+	VBROADCASTSD constants<>+856(SB), Z3
+	VSUBPD Z6, Z3, Z7
+	VDIVPD Z5, Z7, Z3
+	VBROADCASTSD constants<>+1432(SB), Z7
+	VBROADCASTSD constants<>+1440(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1448(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1456(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1464(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1472(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1480(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1488(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1496(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1504(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1512(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1520(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1528(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1536(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1544(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1552(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1560(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1568(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1576(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1584(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1592(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1600(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1608(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1616(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1624(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1632(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VBROADCASTSD constants<>+1640(SB), Z7
+	VFMADD231PD Z3, Z8, Z7
+	VBROADCASTSD constants<>+1648(SB), Z8
+	VFMADD231PD Z3, Z7, Z8
+	VDIVPD Z5, Z8, Z7
+	VBROADCASTSD constants<>+1264(SB), Z5
+	VORPD Z5, Z4, Z8
+	VMULPD Z8, Z4, Z5
+	VSUBPD Z6, Z4, Z9
+	VBROADCASTSD constants<>+1656(SB), Z6
+	VBROADCASTSD constants<>+1656(SB), Z10
+	VFMADD231PD Z6, Z3, Z10
+	VBROADCASTSD constants<>+992(SB), Z3
+	VANDPD Z3, Z5, Z6
+	VFMADD231PD Z8, Z4, Z6
+	VFMADD231PD Z10, Z9, Z6
+	VBROADCASTSD constants<>+1008(SB), Z3
+	VMAXPD Z5, Z3, Z4
+	VBROADCASTSD constants<>+1016(SB), Z3
+	VMULPD Z3, Z4, Z5
+	VRNDSCALEPD $8, Z5, Z3
+	VBROADCASTSD constants<>+1024(SB), Z5
+	VFMADD231PD Z5, Z3, Z4
+	VBROADCASTSD constants<>+1032(SB), Z5
+	VFMADD231PD Z5, Z3, Z4
+	VADDPD Z6, Z4, Z5
+	VBROADCASTSD constants<>+1136(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1056(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1072(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1088(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1104(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1120(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VMULPD Z5, Z5, Z6
+	VFMADD231PD Z4, Z6, Z5
+	VFMADD231PD Z5, Z7, Z7
+	VSCALEFPD Z3, Z7, Z4
+	VBROADCASTSD constants<>+776(SB), Z3
+	VSUBPD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1664(SB), Z3
+	VCMPPD $17, Z3, Z2, K2
+	VBLENDMPD Z1, Z5, K2, Z4
+	VBROADCASTSD constants<>+992(SB), Z1
+	VANDPD Z1, Z4, Z2
+	VBROADCASTSD constants<>+1264(SB), Z1
+	VANDPD Z1, Z0, Z3
+	VORPD Z3, Z2, Z0
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapErfRule0(SB), 0, $184-8
+	MOVQ a+0(FP), AX
+	BEGIN_9
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VMULPD Z0, Z0, Z2
+	VBROADCASTSD constants<>+784(SB), Z0
+	VMULPD Z0, Z2, Z3
+	VBROADCASTSD constants<>+1000(SB), Z0
+	VMINPD Z3, Z0, Z2
+	VBROADCASTSD constants<>+1008(SB), Z0
+	VMAXPD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1016(SB), Z0
+	VMULPD Z0, Z3, Z2
+	VRNDSCALEPD $8, Z2, Z0
+	VBROADCASTSD constants<>+1024(SB), Z2
+	VFMADD231PD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1032(SB), Z2
+	VFMADD231PD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1056(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1120(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+776(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VSCALEFPD Z0, Z4, Z2
+	VBROADCASTSD constants<>+1416(SB), Z0
+	VMULPD Z0, Z2, Z3
+	VMULPD Z3, Z1, Z0
+	VXORPD Z2, Z2, Z2
+	VXORPD Z3, Z3, Z3
+	VCMPPD $0, Z2, Z1, K2
+	VBLENDMPD Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapErfc(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+992(SB), Z1
+	VANDPD Z1, Z0, Z2
+	VBROADCASTSD constants<>+1424(SB), Z1
+	VMINPD Z2, Z1, Z3
+	VBROADCASTSD constants<>+856(SB), Z1
+	VADDPD Z1, Z3, Z2
+	VBROADCASTSD constants<>+856(SB), Z1
+	VSUBPD Z1, Z2, Z4
+	VBROADCASTSD constants<>+856(SB), Z1
+	VSUBPD Z4, Z1, Z5
+	VDIVPD Z2, Z5, Z1
+	VBROADCASTSD constants<>+1432(SB), Z5
+	VBROADCASTSD constants<>+1440(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1448(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1456(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1464(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1472(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1480(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1488(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1496(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1504(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1512(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1520(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1528(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1536(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1544(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1552(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1560(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1568(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1576(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1584(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1592(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1600(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1608(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1616(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1624(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1632(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1640(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1648(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VDIVPD Z2, Z6, Z5
+	VBROADCASTSD constants<>+1264(SB), Z2
+	VORPD Z2, Z3, Z6
+	VMULPD Z6, Z3, Z2
+	VSUBPD Z4, Z3, Z7
+	VBROADCASTSD constants<>+1656(SB), Z4
+	VBROADCASTSD constants<>+1656(SB), Z8
+	VFMADD231PD Z4, Z1, Z8
+	VBROADCASTSD constants<>+992(SB), Z1
+	VANDPD Z1, Z2, Z4
+	VFMADD231PD Z6, Z3, Z4
+	VFMADD231PD Z8, Z7, Z4
+	VBROADCASTSD constants<>+1008(SB), Z1
+	VMAXPD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1016(SB), Z1
+	VMULPD Z1, Z3, Z2
+	VRNDSCALEPD $8, Z2, Z1
+	VBROADCASTSD constants<>+1024(SB), Z2
+	VFMADD231PD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1032(SB), Z2
+	VFMADD231PD Z2, Z1, Z3
+	VADDPD Z4, Z3, Z2
+	VBROADCASTSD constants<>+1136(SB), Z3
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1048(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1056(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1064(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1080(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1096(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1112(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1120(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+984(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VMULPD Z2, Z2, Z4
+	VFMADD231PD Z3, Z4, Z2
+	VFMADD231PD Z2, Z5, Z5
+	VSCALEFPD Z1, Z5, Z2
+	VBROADCASTSD constants<>+856(SB), Z1
+	VSUBPD Z2, Z1, Z3
+	VXORPD Z1, Z1, Z1
+	VCMPPD $17, Z1, Z0, K2
+	VBLENDMPD Z3, Z2, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapErfcRule0(SB), 0, $184-8
+	MOVQ a+0(FP), AX
+	BEGIN_9
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VMULPD Z0, Z0, Z2
+	VBROADCASTSD constants<>+784(SB), Z0
+	VMULPD Z0, Z2, Z3
+	VBROADCASTSD constants<>+1000(SB), Z0
+	VMINPD Z3, Z0, Z2
+	VBROADCASTSD constants<>+1008(SB), Z0
+	VMAXPD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1016(SB), Z0
+	VMULPD Z0, Z3, Z2
+	VRNDSCALEPD $8, Z2, Z0
+	VBROADCASTSD constants<>+1024(SB), Z2
+	VFMADD231PD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1032(SB), Z2
+	VFMADD231PD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1056(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1120(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+776(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VSCALEFPD Z0, Z4, Z2
+	VBROADCASTSD constants<>+1672(SB), Z0
+	VMULPD Z0, Z2, Z3
+	VMULPD Z3, Z1, Z0
+	VXORPD Z2, Z2, Z2
+	VXORPD Z3, Z3, Z3
+	VCMPPD $0, Z2, Z1, K2
+	VBLENDMPD Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapSigmoid(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1264(SB), Z1
+	VORPD Z1, Z0, Z2
+	VBROADCASTSD constants<>+1008(SB), Z1
+	VMAXPD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1016(SB), Z1
+	VMULPD Z1, Z3, Z2
+	VRNDSCALEPD $8, Z2, Z1
+	VBROADCASTSD constants<>+1024(SB), Z2
+	VFMADD231PD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1032(SB), Z2
+	VFMADD231PD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1056(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1120(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+776(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VSCALEFPD Z1, Z4, Z2
+	VXORPD Z1, Z1, Z1
+	VBROADCASTSD constants<>+776(SB), Z3
+	VCMPPD $17, Z1, Z0, K2
+	VBLENDMPD Z2, Z3, K2, Z4
+	VBROADCASTSD constants<>+776(SB), Z0
+	VADDPD Z0, Z2, Z1
+	VDIVPD Z1, Z4, Z0
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapSigmoidRule0(SB), 0, $184-8
+	MOVQ a+0(FP), AX
+	BEGIN_9
+row:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1264(SB), Z2
+	VORPD Z2, Z0, Z3
+	VBROADCASTSD constants<>+1008(SB), Z0
+	VMAXPD Z3, Z0, Z2
+	VBROADCASTSD constants<>+1016(SB), Z0
+	VMULPD Z0, Z2, Z3
+	VRNDSCALEPD $8, Z3, Z0
+	VBROADCASTSD constants<>+1024(SB), Z3
+	VFMADD231PD Z3, Z0, Z2
+	VBROADCASTSD constants<>+1032(SB), Z3
+	VFMADD231PD Z3, Z0, Z2
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1056(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
 	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1120(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+776(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VSCALEFPD Z0, Z4, Z2
+	VBROADCASTSD constants<>+856(SB), Z0
+	VADDPD Z0, Z2, Z3
+	VBROADCASTSD constants<>+776(SB), Z0
+	VFMADD231PD Z3, Z2, Z0
+	VDIVPD Z0, Z2, Z3
+	VMULPD Z3, Z1, Z0
+	VXORPD Z2, Z2, Z2
+	VXORPD Z3, Z3, Z3
+	VCMPPD $0, Z2, Z1, K2
+	VBLENDMPD Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapSigmoidSlope(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1264(SB), Z1
+	VORPD Z1, Z0, Z2
+	VBROADCASTSD constants<>+1008(SB), Z0
+	VMAXPD Z2, Z0, Z1
+	VBROADCASTSD constants<>+1016(SB), Z0
+	VMULPD Z0, Z1, Z2
+	VRNDSCALEPD $8, Z2, Z0
+	VBROADCASTSD constants<>+1024(SB), Z2
+	VFMADD231PD Z2, Z0, Z1
+	VBROADCASTSD constants<>+1032(SB), Z2
+	VFMADD231PD Z2, Z0, Z1
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1056(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1064(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1080(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1096(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1112(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1120(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+984(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+776(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+776(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VSCALEFPD Z0, Z3, Z1
+	VBROADCASTSD constants<>+856(SB), Z0
+	VADDPD Z0, Z1, Z2
+	VBROADCASTSD constants<>+776(SB), Z0
+	VFMADD231PD Z2, Z1, Z0
+	VDIVPD Z0, Z1, Z2
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapSigmoidSlopeRule0(SB), 0, $272-8
+	MOVQ a+0(FP), AX
+	BEGIN_10
+row:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
+	VBROADCASTSD constants<>+1256(SB), Z3
+	VMULPD Z3, Z0, Z4
+	VADDPD Z4, Z4, Z0
+	VBROADCASTSD constants<>+1264(SB), Z3
+	VORPD Z3, Z0, Z5
+	VBROADCASTSD constants<>+1128(SB), Z0
+	VMAXPD Z5, Z0, Z3
+	VBROADCASTSD constants<>+1016(SB), Z0
+	VMULPD Z0, Z3, Z5
+	VRNDSCALEPD $8, Z5, Z0
+	VBROADCASTSD constants<>+1024(SB), Z5
+	VFMADD231PD Z5, Z0, Z3
+	VBROADCASTSD constants<>+1032(SB), Z5
+	VFMADD231PD Z5, Z0, Z3
+	VBROADCASTSD constants<>+1136(SB), Z5
+	VBROADCASTSD constants<>+1040(SB), Z6
+	VFMADD231PD Z3, Z5, Z6
+	VBROADCASTSD constants<>+1048(SB), Z5
+	VFMADD231PD Z3, Z6, Z5
+	VBROADCASTSD constants<>+1056(SB), Z6
+	VFMADD231PD Z3, Z5, Z6
+	VBROADCASTSD constants<>+1064(SB), Z5
+	VFMADD231PD Z3, Z6, Z5
+	VBROADCASTSD constants<>+1072(SB), Z6
+	VFMADD231PD Z3, Z5, Z6
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z3, Z6, Z5
+	VBROADCASTSD constants<>+1088(SB), Z6
+	VFMADD231PD Z3, Z5, Z6
+	VBROADCASTSD constants<>+1096(SB), Z5
+	VFMADD231PD Z3, Z6, Z5
+	VBROADCASTSD constants<>+1104(SB), Z6
+	VFMADD231PD Z3, Z5, Z6
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z3, Z6, Z5
+	VBROADCASTSD constants<>+1120(SB), Z6
+	VFMADD231PD Z3, Z5, Z6
+	VBROADCASTSD constants<>+984(SB), Z5
+	VFMADD231PD Z3, Z6, Z5
+	VMULPD Z3, Z3, Z6
+	VFMADD231PD Z5, Z6, Z3
+	VBROADCASTSD constants<>+832(SB), Z5
+	VADDPD Z5, Z0, Z6
+	VPSLLQ $52, Z6, Z0
+	VBROADCASTSD constants<>+776(SB), Z5
+	VSUBPD Z5, Z0, Z6
+	VFMADD231PD Z0, Z3, Z6
+	VBROADCASTSD constants<>+856(SB), Z0
+	VADDPD Z0, Z6, Z3
+	VDIVPD Z3, Z6, Z0
+	VBROADCASTSD constants<>+992(SB), Z3
+	VANDPD Z3, Z0, Z5
+	VBROADCASTSD constants<>+1264(SB), Z0
+	VANDPD Z0, Z4, Z3
+	VORPD Z3, Z5, Z0
+	VMULPD Z0, Z1, Z3
+	VMULPD Z3, Z2, Z0
+	VXORPD Z1, Z1, Z1
+	VXORPD Z3, Z3, Z3
+	VCMPPD $0, Z1, Z2, K2
+	VBLENDMPD Z3, Z0, K2, Z4
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MapSoftplus(SB), 0, $96-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VXORPD Z1, Z1, Z1
+	VMAXPD Z0, Z1, Z2
+	VBROADCASTSD constants<>+992(SB), Z1
+	VANDPD Z1, Z0, Z3
+	VBROADCASTSD constants<>+784(SB), Z0
+	VMULPD Z0, Z3, Z1
+	VBROADCASTSD constants<>+1000(SB), Z0
+	VMINPD Z1, Z0, Z3
+	VBROADCASTSD constants<>+1008(SB), Z0
+	VMAXPD Z3, Z0, Z1
+	VBROADCASTSD constants<>+1016(SB), Z0
+	VMULPD Z0, Z1, Z3
+	VRNDSCALEPD $8, Z3, Z0
+	VBROADCASTSD constants<>+1024(SB), Z3
+	VFMADD231PD Z3, Z0, Z1
+	VBROADCASTSD constants<>+1032(SB), Z3
+	VFMADD231PD Z3, Z0, Z1
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1056(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z1, Z3, Z4
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z1, Z4, Z3
 	VBROADCASTSD constants<>+1080(SB), Z4
 	VFMADD231PD Z1, Z3, Z4
 	VBROADCASTSD constants<>+1088(SB), Z3
@@ -26728,1364 +16839,78 @@ body3:
 	VFMADD231PD Z1, Z3, Z4
 	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+1128(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+1136(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+1144(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+1152(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+1160(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+1168(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+1176(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+1184(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+1192(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VMULPD Z2, Z4, Z1
-	VBROADCASTSD constants<>+1200(SB), Z3
-	VMINPD Z2, Z3, Z4
-	VBROADCASTSD constants<>+760(SB), Z3
-	VADDPD Z3, Z4, Z5
-	VBROADCASTSD constants<>+760(SB), Z3
-	VSUBPD Z4, Z3, Z6
-	VDIVPD Z5, Z6, Z3
-	VBROADCASTSD constants<>+1208(SB), Z6
-	VBROADCASTSD constants<>+1216(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1224(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1232(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1240(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1248(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1256(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1264(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1272(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1280(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1288(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1296(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1304(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1312(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1320(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1328(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1336(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1344(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1352(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1360(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1368(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1376(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1384(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1392(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1400(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1408(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+1416(SB), Z6
-	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+1424(SB), Z7
-	VFMADD231PD Z3, Z6, Z7
-	VDIVPD Z5, Z7, Z3
-	VBROADCASTSD constants<>+1056(SB), Z5
-	VORPD Z5, Z4, Z6
-	VMULPD Z6, Z4, Z5
-	VBROADCASTSD constants<>+896(SB), Z7
-	VANDPD Z7, Z5, Z8
-	VFMADD231PD Z6, Z4, Z8
-	VFMADD231PD Z8, Z3, Z3
-	VBROADCASTSD constants<>+912(SB), Z4
-	VMAXPD Z5, Z4, Z6
-	VBROADCASTSD constants<>+920(SB), Z4
-	VMULPD Z4, Z6, Z5
-	VRNDSCALEPD $8, Z5, Z4
-	VBROADCASTSD constants<>+928(SB), Z5
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+936(SB), Z5
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+944(SB), Z5
-	VBROADCASTSD constants<>+952(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+960(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+968(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+976(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+984(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+992(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+1000(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+1008(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+1016(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+1024(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+888(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+680(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+680(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VSCALEFPD Z4, Z7, Z5
-	VMULPD Z5, Z3, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
-	VSUBPD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1432(SB), Z3
-	VCMPPD $17, Z3, Z2, K2
-	VBLENDMPD Z1, Z5, K2, Z4
-	VBROADCASTSD constants<>+896(SB), Z1
-	VANDPD Z1, Z4, Z2
-	VBROADCASTSD constants<>+1056(SB), Z1
-	VANDPD Z1, Z0, Z3
-	VORPD Z3, Z2, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapErfRule0(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VMULPD Z0, Z0, Z2
-	VBROADCASTSD constants<>+688(SB), Z0
-	VMULPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+904(SB), Z0
-	VMINPD Z3, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z0
-	VMAXPD Z2, Z0, Z3
-	VBROADCASTSD constants<>+920(SB), Z0
-	VMULPD Z0, Z3, Z2
-	VRNDSCALEPD $8, Z2, Z0
-	VBROADCASTSD constants<>+928(SB), Z2
-	VFMADD231PD Z2, Z0, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
-	VFMADD231PD Z2, Z0, Z3
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+960(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+968(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+976(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+984(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+992(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VSCALEFPD Z0, Z4, Z2
-	VBROADCASTSD constants<>+1192(SB), Z0
-	VMULPD Z0, Z2, Z3
-	VMULPD Z3, Z1, Z0
-	VXORPD Z2, Z2, Z2
-	VXORPD Z3, Z3, Z3
-	VCMPPD $0, Z2, Z1, K2
-	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapErfc(SB), 0, $96-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+896(SB), Z1
-	VANDPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+1200(SB), Z1
-	VMINPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+760(SB), Z1
-	VADDPD Z1, Z3, Z2
-	VBROADCASTSD constants<>+760(SB), Z1
-	VSUBPD Z3, Z1, Z4
-	VDIVPD Z2, Z4, Z1
-	VBROADCASTSD constants<>+1208(SB), Z4
-	VBROADCASTSD constants<>+1216(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1224(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1232(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1240(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1248(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1256(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1264(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1272(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1280(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1288(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1296(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1304(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1312(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1320(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1328(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1336(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1344(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1352(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1360(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1368(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1376(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1384(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1392(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1400(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1408(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VBROADCASTSD constants<>+1416(SB), Z4
-	VFMADD231PD Z1, Z5, Z4
-	VBROADCASTSD constants<>+1424(SB), Z5
-	VFMADD231PD Z1, Z4, Z5
-	VDIVPD Z2, Z5, Z1
-	VBROADCASTSD constants<>+1056(SB), Z2
-	VORPD Z2, Z3, Z4
-	VMULPD Z4, Z3, Z2
-	VBROADCASTSD constants<>+896(SB), Z5
-	VANDPD Z5, Z2, Z6
-	VFMADD231PD Z4, Z3, Z6
-	VFMADD231PD Z6, Z1, Z1
-	VBROADCASTSD constants<>+912(SB), Z3
-	VMAXPD Z2, Z3, Z4
-	VBROADCASTSD constants<>+920(SB), Z2
-	VMULPD Z2, Z4, Z3
-	VRNDSCALEPD $8, Z3, Z2
-	VBROADCASTSD constants<>+928(SB), Z3
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+936(SB), Z3
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+960(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+968(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+976(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+984(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+992(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1000(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1016(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+888(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+680(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VSCALEFPD Z2, Z5, Z3
-	VMULPD Z3, Z1, Z2
-	VBROADCASTSD constants<>+760(SB), Z1
-	VSUBPD Z2, Z1, Z3
-	VXORPD Z1, Z1, Z1
-	VCMPPD $17, Z1, Z0, K2
-	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapErfcRule0(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VMULPD Z0, Z0, Z2
-	VBROADCASTSD constants<>+688(SB), Z0
-	VMULPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+904(SB), Z0
-	VMINPD Z3, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z0
-	VMAXPD Z2, Z0, Z3
-	VBROADCASTSD constants<>+920(SB), Z0
-	VMULPD Z0, Z3, Z2
-	VRNDSCALEPD $8, Z2, Z0
-	VBROADCASTSD constants<>+928(SB), Z2
-	VFMADD231PD Z2, Z0, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
-	VFMADD231PD Z2, Z0, Z3
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+960(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+968(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+976(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+984(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+992(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VSCALEFPD Z0, Z4, Z2
-	VBROADCASTSD constants<>+1440(SB), Z0
-	VMULPD Z0, Z2, Z3
-	VMULPD Z3, Z1, Z0
-	VXORPD Z2, Z2, Z2
-	VXORPD Z3, Z3, Z3
-	VCMPPD $0, Z2, Z1, K2
-	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapSigmoid(SB), 0, $96-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+1056(SB), Z1
-	VORPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z1
-	VMAXPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+920(SB), Z1
-	VMULPD Z1, Z3, Z2
-	VRNDSCALEPD $8, Z2, Z1
-	VBROADCASTSD constants<>+928(SB), Z2
-	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
-	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+960(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+968(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+976(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+984(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+992(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VSCALEFPD Z1, Z4, Z2
-	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
-	VCMPPD $17, Z1, Z0, K2
-	VBLENDMPD Z2, Z3, K2, Z4
-	VBROADCASTSD constants<>+680(SB), Z0
-	VADDPD Z0, Z2, Z1
-	VDIVPD Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapSigmoidRule0(SB), 0, $184-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+1056(SB), Z2
-	VORPD Z2, Z0, Z3
-	VBROADCASTSD constants<>+912(SB), Z0
-	VMAXPD Z3, Z0, Z2
-	VBROADCASTSD constants<>+920(SB), Z0
-	VMULPD Z0, Z2, Z3
-	VRNDSCALEPD $8, Z3, Z0
-	VBROADCASTSD constants<>+928(SB), Z3
-	VFMADD231PD Z3, Z0, Z2
-	VBROADCASTSD constants<>+936(SB), Z3
-	VFMADD231PD Z3, Z0, Z2
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+960(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+968(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+976(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+984(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+992(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VSCALEFPD Z0, Z4, Z2
-	VBROADCASTSD constants<>+760(SB), Z0
-	VADDPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z0
-	VFMADD231PD Z3, Z2, Z0
-	VDIVPD Z0, Z2, Z3
-	VMULPD Z3, Z1, Z0
-	VXORPD Z2, Z2, Z2
-	VXORPD Z3, Z3, Z3
-	VCMPPD $0, Z2, Z1, K2
-	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapSigmoidSlope(SB), 0, $96-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+1056(SB), Z1
-	VORPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z0
-	VMAXPD Z2, Z0, Z1
-	VBROADCASTSD constants<>+920(SB), Z0
-	VMULPD Z0, Z1, Z2
-	VRNDSCALEPD $8, Z2, Z0
-	VBROADCASTSD constants<>+928(SB), Z2
-	VFMADD231PD Z2, Z0, Z1
-	VBROADCASTSD constants<>+936(SB), Z2
-	VFMADD231PD Z2, Z0, Z1
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+960(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+968(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+976(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+984(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+992(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+1000(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+1016(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+888(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VSCALEFPD Z0, Z3, Z1
-	VBROADCASTSD constants<>+760(SB), Z0
-	VADDPD Z0, Z1, Z2
-	VBROADCASTSD constants<>+680(SB), Z0
-	VFMADD231PD Z2, Z1, Z0
-	VDIVPD Z0, Z1, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapSigmoidSlopeRule0(SB), 0, $272-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
-	VBROADCASTSD constants<>+1448(SB), Z3
-	VMULPD Z3, Z0, Z4
-	VADDPD Z4, Z4, Z0
-	VBROADCASTSD constants<>+1056(SB), Z3
-	VORPD Z3, Z0, Z5
-	VBROADCASTSD constants<>+1032(SB), Z0
-	VMAXPD Z5, Z0, Z3
-	VBROADCASTSD constants<>+920(SB), Z0
-	VMULPD Z0, Z3, Z5
-	VRNDSCALEPD $8, Z5, Z0
-	VBROADCASTSD constants<>+928(SB), Z5
-	VFMADD231PD Z5, Z0, Z3
-	VBROADCASTSD constants<>+936(SB), Z5
-	VFMADD231PD Z5, Z0, Z3
-	VBROADCASTSD constants<>+1040(SB), Z5
-	VBROADCASTSD constants<>+944(SB), Z6
-	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+952(SB), Z5
-	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+960(SB), Z6
-	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+968(SB), Z5
-	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+976(SB), Z6
-	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+984(SB), Z5
-	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+992(SB), Z6
-	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+1000(SB), Z5
-	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+1008(SB), Z6
-	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+1016(SB), Z5
-	VFMADD231PD Z3, Z6, Z5
-	VBROADCASTSD constants<>+1024(SB), Z6
-	VFMADD231PD Z3, Z5, Z6
-	VBROADCASTSD constants<>+888(SB), Z5
-	VFMADD231PD Z3, Z6, Z5
-	VMULPD Z3, Z3, Z6
-	VFMADD231PD Z5, Z6, Z3
-	VBROADCASTSD constants<>+736(SB), Z5
-	VADDPD Z5, Z0, Z6
-	VPSLLQ $52, Z6, Z0
-	VBROADCASTSD constants<>+680(SB), Z5
-	VSUBPD Z5, Z0, Z6
-	VFMADD231PD Z0, Z3, Z6
-	VBROADCASTSD constants<>+760(SB), Z0
-	VADDPD Z0, Z6, Z3
-	VDIVPD Z3, Z6, Z0
-	VBROADCASTSD constants<>+896(SB), Z3
-	VANDPD Z3, Z0, Z5
-	VBROADCASTSD constants<>+1056(SB), Z0
-	VANDPD Z0, Z4, Z3
-	VORPD Z3, Z5, Z0
-	VMULPD Z0, Z1, Z3
-	VMULPD Z3, Z2, Z0
-	VXORPD Z1, Z1, Z1
-	VXORPD Z3, Z3, Z3
-	VCMPPD $0, Z1, Z2, K2
-	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VZEROUPPER
-	RET
-
-TEXT ·avx512F64MapSoftplus(SB), 0, $96-8
-	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VXORPD Z1, Z1, Z1
-	VMAXPD Z0, Z1, Z2
-	VBROADCASTSD constants<>+896(SB), Z1
-	VANDPD Z1, Z0, Z3
-	VBROADCASTSD constants<>+688(SB), Z0
-	VMULPD Z0, Z3, Z1
-	VBROADCASTSD constants<>+904(SB), Z0
-	VMINPD Z1, Z0, Z3
-	VBROADCASTSD constants<>+912(SB), Z0
-	VMAXPD Z3, Z0, Z1
-	VBROADCASTSD constants<>+920(SB), Z0
-	VMULPD Z0, Z1, Z3
-	VRNDSCALEPD $8, Z3, Z0
-	VBROADCASTSD constants<>+928(SB), Z3
-	VFMADD231PD Z3, Z0, Z1
-	VBROADCASTSD constants<>+936(SB), Z3
-	VFMADD231PD Z3, Z0, Z1
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+960(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+968(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+976(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+992(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z1, Z3, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z1, Z4, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z1, Z3, Z4
 	VSCALEFPD Z0, Z4, Z1
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VADDPD Z0, Z1, Z3
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VSUBPD Z0, Z3, Z4
 	VSUBPD Z4, Z1, Z0
 	VDIVPD Z3, Z0, Z4
-	VBROADCASTSD constants<>+696(SB), Z0
+	VBROADCASTSD constants<>+792(SB), Z0
 	VMULPD Z0, Z3, Z5
-	VBROADCASTSD constants<>+704(SB), Z0
+	VBROADCASTSD constants<>+800(SB), Z0
 	VCMPPD $17, Z0, Z3, K2
 	VBLENDMPD Z5, Z3, K2, Z6
-	VBROADCASTSD constants<>+712(SB), Z0
+	VBROADCASTSD constants<>+808(SB), Z0
 	VPADDQ Z0, Z6, Z5
 	VPSRLQ $52, Z5, Z0
-	VBROADCASTSD constants<>+720(SB), Z6
+	VBROADCASTSD constants<>+816(SB), Z6
 	VORPD Z6, Z0, Z7
-	VBROADCASTSD constants<>+704(SB), Z0
-	VBROADCASTSD constants<>+728(SB), Z6
-	VBROADCASTSD constants<>+736(SB), Z8
+	VBROADCASTSD constants<>+800(SB), Z0
+	VBROADCASTSD constants<>+824(SB), Z6
+	VBROADCASTSD constants<>+832(SB), Z8
 	VCMPPD $17, Z0, Z3, K2
 	VBLENDMPD Z6, Z8, K2, Z9
 	VSUBPD Z9, Z7, Z0
-	VBROADCASTSD constants<>+744(SB), Z6
+	VBROADCASTSD constants<>+840(SB), Z6
 	VANDPD Z6, Z5, Z7
-	VBROADCASTSD constants<>+752(SB), Z5
+	VBROADCASTSD constants<>+848(SB), Z5
 	VPADDQ Z5, Z7, Z6
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VSUBPD Z5, Z6, Z7
-	VBROADCASTSD constants<>+760(SB), Z5
+	VBROADCASTSD constants<>+856(SB), Z5
 	VADDPD Z5, Z7, Z6
 	VDIVPD Z6, Z7, Z5
 	VMULPD Z5, Z5, Z6
-	VBROADCASTSD constants<>+768(SB), Z8
-	VBROADCASTSD constants<>+776(SB), Z9
+	VBROADCASTSD constants<>+864(SB), Z8
+	VBROADCASTSD constants<>+872(SB), Z9
 	VFMADD231PD Z6, Z8, Z9
-	VBROADCASTSD constants<>+784(SB), Z8
+	VBROADCASTSD constants<>+880(SB), Z8
 	VFMADD231PD Z6, Z9, Z8
-	VBROADCASTSD constants<>+792(SB), Z9
+	VBROADCASTSD constants<>+888(SB), Z9
 	VFMADD231PD Z6, Z8, Z9
-	VBROADCASTSD constants<>+800(SB), Z8
+	VBROADCASTSD constants<>+896(SB), Z8
 	VFMADD231PD Z6, Z9, Z8
-	VBROADCASTSD constants<>+808(SB), Z9
+	VBROADCASTSD constants<>+904(SB), Z9
 	VFMADD231PD Z6, Z8, Z9
-	VBROADCASTSD constants<>+816(SB), Z8
+	VBROADCASTSD constants<>+912(SB), Z8
 	VFMADD231PD Z6, Z9, Z8
-	VBROADCASTSD constants<>+824(SB), Z9
+	VBROADCASTSD constants<>+920(SB), Z9
 	VFMADD231PD Z6, Z8, Z9
-	VBROADCASTSD constants<>+832(SB), Z8
+	VBROADCASTSD constants<>+928(SB), Z8
 	VFMADD231PD Z6, Z9, Z8
-	VBROADCASTSD constants<>+840(SB), Z9
+	VBROADCASTSD constants<>+936(SB), Z9
 	VFMADD231PD Z6, Z8, Z9
 	VMULPD Z9, Z6, Z8
 	VSUBPD Z7, Z8, Z6
-	VBROADCASTSD constants<>+848(SB), Z8
+	VBROADCASTSD constants<>+944(SB), Z8
 	VMULPD Z8, Z0, Z9
 	VFMADD231PD Z6, Z5, Z9
 	VADDPD Z7, Z9, Z5
-	VBROADCASTSD constants<>+856(SB), Z6
+	VBROADCASTSD constants<>+952(SB), Z6
 	VFMADD231PD Z6, Z0, Z5
-	VBROADCASTSD constants<>+864(SB), Z0
+	VBROADCASTSD constants<>+960(SB), Z0
 	VCMPPD $17, Z0, Z3, K2
 	VBLENDMPD Z5, Z3, K2, Z6
 	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+872(SB), Z5
-	VBROADCASTSD constants<>+880(SB), Z7
+	VBROADCASTSD constants<>+968(SB), Z5
+	VBROADCASTSD constants<>+976(SB), Z7
 	VCMPPD $0, Z0, Z3, K2
 	VBLENDMPD Z5, Z7, K2, Z8
 	VXORPD Z0, Z0, Z0
@@ -28095,143 +16920,68 @@ body3:
 	VCMPPD $0, Z4, Z4, K2
 	VBLENDMPD Z4, Z0, K2, Z6
 	VADDPD Z6, Z5, Z0
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VCMPPD $0, Z4, Z3, K2
 	VBLENDMPD Z1, Z0, K2, Z5
 	VADDPD Z5, Z2, Z0
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_1
+	BEGIN_PARTIAL_12
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSoftplusRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+1056(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1264(SB), Z2
 	VORPD Z2, Z0, Z3
-	VBROADCASTSD constants<>+912(SB), Z2
+	VBROADCASTSD constants<>+1008(SB), Z2
 	VMAXPD Z3, Z2, Z4
-	VBROADCASTSD constants<>+920(SB), Z2
+	VBROADCASTSD constants<>+1016(SB), Z2
 	VMULPD Z2, Z4, Z3
 	VRNDSCALEPD $8, Z3, Z2
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z5
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+960(SB), Z3
+	VBROADCASTSD constants<>+1056(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+968(SB), Z5
+	VBROADCASTSD constants<>+1064(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+976(SB), Z3
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1096(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
 	VBROADCASTSD constants<>+984(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+992(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1000(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1016(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+888(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
 	VSCALEFPD Z2, Z5, Z3
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VCMPPD $17, Z2, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VADDPD Z0, Z3, Z2
 	VDIVPD Z2, Z5, Z0
 	VMULPD Z0, Z1, Z2
@@ -28239,183 +16989,43 @@ body4:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z1, K2
 	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapReLU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VXORPD Z1, Z1, Z1
 	VMAXPD Z0, Z1, Z2
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_12
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapReLURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $18, Z2, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
 	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z5, K2
 	VBLENDMPD Z2, Z3, K2, Z4
@@ -28423,238 +17033,54 @@ body4:
 	VXORPD Z2, Z2, Z2
 	VCMPPD $0, Z0, Z4, K2
 	VBLENDMPD Z2, Z1, K2, Z3
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_13
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLeakyReLU(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $17, Z0, Z2, K2
 	VBLENDMPD Z3, Z4, K2, Z5
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $18, Z2, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z6
 	VMULPD Z1, Z6, Z2
 	VADDPD Z2, Z5, Z1
 	VMULPD Z1, Z0, Z2
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_2
+	BEGIN_PARTIAL_13
+	END_PARTIAL_12
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLeakyReLURule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VXORPD Z3, Z3, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z0, Z3, K2
 	VBLENDMPD Z4, Z5, K2, Z6
 	VXORPD Z3, Z3, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VXORPD Z5, Z5, Z5
 	VCMPPD $18, Z3, Z0, K2
 	VBLENDMPD Z4, Z5, K2, Z7
@@ -28665,113 +17091,22 @@ body5:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z1, Z2, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapLeakyReLURule1(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $18, Z2, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
@@ -28784,325 +17119,141 @@ body4:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z0, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapELU(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VXORPD Z2, Z2, Z2
 	VMAXPD Z0, Z2, Z3
 	VXORPD Z2, Z2, Z2
 	VMINPD Z2, Z0, Z4
 	VCMPPD $0, Z0, Z0, K2
 	VBLENDMPD Z4, Z0, K2, Z2
-	VBROADCASTSD constants<>+904(SB), Z0
+	VBROADCASTSD constants<>+1000(SB), Z0
 	VMINPD Z2, Z0, Z4
-	VBROADCASTSD constants<>+1032(SB), Z0
+	VBROADCASTSD constants<>+1128(SB), Z0
 	VMAXPD Z4, Z0, Z5
-	VBROADCASTSD constants<>+920(SB), Z0
+	VBROADCASTSD constants<>+1016(SB), Z0
 	VMULPD Z0, Z5, Z4
 	VRNDSCALEPD $8, Z4, Z0
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VFMADD231PD Z4, Z0, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z0, Z5
-	VBROADCASTSD constants<>+1040(SB), Z4
-	VBROADCASTSD constants<>+944(SB), Z6
+	VBROADCASTSD constants<>+1136(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+952(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+960(SB), Z6
+	VBROADCASTSD constants<>+1056(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+1064(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+976(SB), Z6
+	VBROADCASTSD constants<>+1072(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1088(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1104(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1120(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+992(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1008(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1024(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
 	VMULPD Z5, Z5, Z6
 	VFMADD231PD Z4, Z6, Z5
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VSUBPD Z4, Z0, Z6
-	VBROADCASTSD constants<>+736(SB), Z0
+	VBROADCASTSD constants<>+832(SB), Z0
 	VADDPD Z0, Z6, Z4
 	VPSLLQ $52, Z4, Z0
-	VBROADCASTSD constants<>+888(SB), Z4
+	VBROADCASTSD constants<>+984(SB), Z4
 	VSUBPD Z4, Z0, Z6
 	VFMADD231PD Z0, Z5, Z6
-	VBROADCASTSD constants<>+896(SB), Z0
+	VBROADCASTSD constants<>+992(SB), Z0
 	VANDPD Z0, Z2, Z4
 	VADDPD Z6, Z6, Z0
-	VBROADCASTSD constants<>+1048(SB), Z5
+	VBROADCASTSD constants<>+1144(SB), Z5
 	VCMPPD $17, Z5, Z4, K2
 	VBLENDMPD Z2, Z0, K2, Z6
 	VMULPD Z1, Z6, Z0
 	VADDPD Z0, Z3, Z1
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_4
+	BEGIN_PARTIAL_13
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapELURule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_3
 	VXORPD Z3, Z3, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z0, Z3, K2
 	VBLENDMPD Z4, Z5, K2, Z6
-	VBROADCASTSD constants<>+904(SB), Z3
+	VBROADCASTSD constants<>+1000(SB), Z3
 	VMINPD Z0, Z3, Z4
-	VBROADCASTSD constants<>+912(SB), Z3
+	VBROADCASTSD constants<>+1008(SB), Z3
 	VMAXPD Z4, Z3, Z5
-	VBROADCASTSD constants<>+920(SB), Z3
+	VBROADCASTSD constants<>+1016(SB), Z3
 	VMULPD Z3, Z5, Z4
 	VRNDSCALEPD $8, Z4, Z3
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z7
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z7
 	VFMADD231PD Z5, Z4, Z7
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z5, Z7, Z4
-	VBROADCASTSD constants<>+968(SB), Z7
+	VBROADCASTSD constants<>+1064(SB), Z7
 	VFMADD231PD Z5, Z4, Z7
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z5, Z7, Z4
+	VBROADCASTSD constants<>+1080(SB), Z7
+	VFMADD231PD Z5, Z4, Z7
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z5, Z7, Z4
+	VBROADCASTSD constants<>+1096(SB), Z7
+	VFMADD231PD Z5, Z4, Z7
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z5, Z7, Z4
+	VBROADCASTSD constants<>+1112(SB), Z7
+	VFMADD231PD Z5, Z4, Z7
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z5, Z7, Z4
 	VBROADCASTSD constants<>+984(SB), Z7
 	VFMADD231PD Z5, Z4, Z7
-	VBROADCASTSD constants<>+992(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z5, Z7, Z4
-	VBROADCASTSD constants<>+1000(SB), Z7
-	VFMADD231PD Z5, Z4, Z7
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z7, Z4
-	VBROADCASTSD constants<>+1016(SB), Z7
-	VFMADD231PD Z5, Z4, Z7
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z7, Z4
-	VBROADCASTSD constants<>+888(SB), Z7
-	VFMADD231PD Z5, Z4, Z7
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z7, Z4
-	VBROADCASTSD constants<>+680(SB), Z7
+	VBROADCASTSD constants<>+776(SB), Z7
 	VFMADD231PD Z5, Z4, Z7
 	VSCALEFPD Z3, Z7, Z4
 	VMULPD Z1, Z4, Z3
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VXORPD Z5, Z5, Z5
 	VCMPPD $18, Z1, Z0, K2
 	VBLENDMPD Z4, Z5, K2, Z7
@@ -29116,137 +17267,64 @@ body5:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z2, K2
 	VBLENDMPD Z3, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
-	CMPQ CX, SI
-	JGE done8
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_14
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSiLU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+1056(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VORPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z1
+	VBROADCASTSD constants<>+1008(SB), Z1
 	VMAXPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z3, Z2
 	VRNDSCALEPD $8, Z2, Z1
-	VBROADCASTSD constants<>+928(SB), Z2
+	VBROADCASTSD constants<>+1024(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
+	VBROADCASTSD constants<>+1032(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+960(SB), Z2
+	VBROADCASTSD constants<>+1056(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+1064(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+976(SB), Z2
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1120(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+992(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
 	VSCALEFPD Z1, Z4, Z2
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	VBROADCASTSD constants<>+680(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VADDPD Z1, Z2, Z3
 	VDIVPD Z3, Z4, Z1
 	VMULPD Z0, Z1, Z2
@@ -29254,183 +17332,108 @@ body3:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z1, K2
 	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapSiLURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+1056(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1264(SB), Z2
 	VORPD Z2, Z0, Z3
-	VBROADCASTSD constants<>+912(SB), Z2
+	VBROADCASTSD constants<>+1008(SB), Z2
 	VMAXPD Z3, Z2, Z4
-	VBROADCASTSD constants<>+920(SB), Z2
+	VBROADCASTSD constants<>+1016(SB), Z2
 	VMULPD Z2, Z4, Z3
 	VRNDSCALEPD $8, Z3, Z2
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z5
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+960(SB), Z3
+	VBROADCASTSD constants<>+1056(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+968(SB), Z5
+	VBROADCASTSD constants<>+1064(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+976(SB), Z3
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1096(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
 	VBROADCASTSD constants<>+984(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+992(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1000(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1016(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+888(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
 	VSCALEFPD Z2, Z5, Z3
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VCMPPD $17, Z2, Z0, K2
 	VBLENDMPD Z3, Z4, K2, Z5
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VADDPD Z2, Z3, Z4
 	VDIVPD Z4, Z5, Z2
-	VBROADCASTSD constants<>+1056(SB), Z3
+	VBROADCASTSD constants<>+1264(SB), Z3
 	VORPD Z3, Z0, Z4
-	VBROADCASTSD constants<>+912(SB), Z3
+	VBROADCASTSD constants<>+1008(SB), Z3
 	VMAXPD Z4, Z3, Z5
-	VBROADCASTSD constants<>+920(SB), Z3
+	VBROADCASTSD constants<>+1016(SB), Z3
 	VMULPD Z3, Z5, Z4
 	VRNDSCALEPD $8, Z4, Z3
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z6
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+968(SB), Z6
+	VBROADCASTSD constants<>+1064(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1080(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1096(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1112(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
 	VBROADCASTSD constants<>+984(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+992(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1000(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
 	VSCALEFPD Z3, Z6, Z4
-	VBROADCASTSD constants<>+760(SB), Z3
+	VBROADCASTSD constants<>+856(SB), Z3
 	VADDPD Z3, Z4, Z5
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z5, Z4, Z3
 	VDIVPD Z3, Z4, Z5
 	VMULPD Z0, Z5, Z3
@@ -29444,460 +17447,334 @@ body4:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z1, K2
 	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapGELU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
-	VBROADCASTSD constants<>+1456(SB), Z1
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
+	VBROADCASTSD constants<>+1680(SB), Z1
 	VMULPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+896(SB), Z1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z2, Z3
-	VBROADCASTSD constants<>+1200(SB), Z1
+	VBROADCASTSD constants<>+1424(SB), Z1
 	VMINPD Z3, Z1, Z4
-	VBROADCASTSD constants<>+760(SB), Z1
+	VBROADCASTSD constants<>+856(SB), Z1
 	VADDPD Z1, Z4, Z3
-	VBROADCASTSD constants<>+760(SB), Z1
-	VSUBPD Z4, Z1, Z5
-	VDIVPD Z3, Z5, Z1
-	VBROADCASTSD constants<>+1208(SB), Z5
-	VBROADCASTSD constants<>+1216(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1224(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1232(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1240(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1248(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1256(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1264(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1272(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1280(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1288(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1296(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1304(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1312(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1320(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1328(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1336(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1344(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1352(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1360(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1368(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1376(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1384(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1392(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1400(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1408(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1416(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1424(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+856(SB), Z1
+	VSUBPD Z1, Z3, Z5
+	VBROADCASTSD constants<>+856(SB), Z1
+	VSUBPD Z5, Z1, Z6
 	VDIVPD Z3, Z6, Z1
-	VBROADCASTSD constants<>+1056(SB), Z3
-	VORPD Z3, Z4, Z5
-	VMULPD Z5, Z4, Z3
-	VBROADCASTSD constants<>+896(SB), Z6
-	VANDPD Z6, Z3, Z7
-	VFMADD231PD Z5, Z4, Z7
-	VFMADD231PD Z7, Z1, Z1
-	VBROADCASTSD constants<>+912(SB), Z4
-	VMAXPD Z3, Z4, Z5
-	VBROADCASTSD constants<>+920(SB), Z3
-	VMULPD Z3, Z5, Z4
-	VRNDSCALEPD $8, Z4, Z3
-	VBROADCASTSD constants<>+928(SB), Z4
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+960(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+968(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+976(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+984(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+992(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1000(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VSCALEFPD Z3, Z6, Z4
-	VMULPD Z4, Z1, Z3
-	VBROADCASTSD constants<>+760(SB), Z1
+	VBROADCASTSD constants<>+1432(SB), Z6
+	VBROADCASTSD constants<>+1440(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1448(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1456(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1464(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1472(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1480(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1488(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1496(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1504(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1512(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1520(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1528(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1536(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1544(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1552(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1560(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1568(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1576(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1584(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1592(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1600(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1608(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1616(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1624(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1632(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VBROADCASTSD constants<>+1640(SB), Z6
+	VFMADD231PD Z1, Z7, Z6
+	VBROADCASTSD constants<>+1648(SB), Z7
+	VFMADD231PD Z1, Z6, Z7
+	VDIVPD Z3, Z7, Z6
+	VBROADCASTSD constants<>+1264(SB), Z3
+	VORPD Z3, Z4, Z7
+	VMULPD Z7, Z4, Z3
+	VSUBPD Z5, Z4, Z8
+	VBROADCASTSD constants<>+1656(SB), Z5
+	VBROADCASTSD constants<>+1656(SB), Z9
+	VFMADD231PD Z5, Z1, Z9
+	VBROADCASTSD constants<>+992(SB), Z1
+	VANDPD Z1, Z3, Z5
+	VFMADD231PD Z7, Z4, Z5
+	VFMADD231PD Z9, Z8, Z5
+	VBROADCASTSD constants<>+1008(SB), Z1
+	VMAXPD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1016(SB), Z1
+	VMULPD Z1, Z4, Z3
+	VRNDSCALEPD $8, Z3, Z1
+	VBROADCASTSD constants<>+1024(SB), Z3
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1032(SB), Z3
+	VFMADD231PD Z3, Z1, Z4
+	VADDPD Z5, Z4, Z3
+	VBROADCASTSD constants<>+1136(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z5
+	VFMADD231PD Z3, Z4, Z5
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z3, Z5, Z4
+	VBROADCASTSD constants<>+1056(SB), Z5
+	VFMADD231PD Z3, Z4, Z5
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z3, Z5, Z4
+	VBROADCASTSD constants<>+1072(SB), Z5
+	VFMADD231PD Z3, Z4, Z5
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z5, Z4
+	VBROADCASTSD constants<>+1088(SB), Z5
+	VFMADD231PD Z3, Z4, Z5
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z5, Z4
+	VBROADCASTSD constants<>+1104(SB), Z5
+	VFMADD231PD Z3, Z4, Z5
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z5, Z4
+	VBROADCASTSD constants<>+1120(SB), Z5
+	VFMADD231PD Z3, Z4, Z5
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z3, Z5, Z4
+	VMULPD Z3, Z3, Z5
+	VFMADD231PD Z4, Z5, Z3
+	VFMADD231PD Z3, Z6, Z6
+	VSCALEFPD Z1, Z6, Z3
+	VBROADCASTSD constants<>+856(SB), Z1
 	VSUBPD Z3, Z1, Z4
 	VXORPD Z1, Z1, Z1
 	VCMPPD $17, Z1, Z2, K2
 	VBLENDMPD Z4, Z3, K2, Z5
-	VBROADCASTSD constants<>+888(SB), Z1
+	VBROADCASTSD constants<>+984(SB), Z1
 	VMULPD Z1, Z5, Z2
 	VMULPD Z0, Z2, Z1
 	VXORPD Z0, Z0, Z0
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z2, K2
 	VBLENDMPD Z3, Z1, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapGELURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
-	VBROADCASTSD constants<>+1456(SB), Z2
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
+	VBROADCASTSD constants<>+1680(SB), Z2
 	VMULPD Z2, Z0, Z3
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1200(SB), Z2
+	VBROADCASTSD constants<>+1424(SB), Z2
 	VMINPD Z4, Z2, Z5
-	VBROADCASTSD constants<>+760(SB), Z2
+	VBROADCASTSD constants<>+856(SB), Z2
 	VADDPD Z2, Z5, Z4
-	VBROADCASTSD constants<>+760(SB), Z2
-	VSUBPD Z5, Z2, Z6
-	VDIVPD Z4, Z6, Z2
-	VBROADCASTSD constants<>+1208(SB), Z6
-	VBROADCASTSD constants<>+1216(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1224(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1232(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1240(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1248(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1256(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1264(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1272(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1280(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1288(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1296(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1304(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1312(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1320(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1328(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1336(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1344(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1352(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1360(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1368(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1376(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1384(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1392(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1400(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1408(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1416(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1424(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
+	VBROADCASTSD constants<>+856(SB), Z2
+	VSUBPD Z2, Z4, Z6
+	VBROADCASTSD constants<>+856(SB), Z2
+	VSUBPD Z6, Z2, Z7
 	VDIVPD Z4, Z7, Z2
-	VBROADCASTSD constants<>+1056(SB), Z4
-	VORPD Z4, Z5, Z6
-	VMULPD Z6, Z5, Z4
-	VBROADCASTSD constants<>+896(SB), Z7
-	VANDPD Z7, Z4, Z8
-	VFMADD231PD Z6, Z5, Z8
-	VFMADD231PD Z8, Z2, Z2
-	VBROADCASTSD constants<>+912(SB), Z5
-	VMAXPD Z4, Z5, Z6
-	VBROADCASTSD constants<>+920(SB), Z4
-	VMULPD Z4, Z6, Z5
-	VRNDSCALEPD $8, Z5, Z4
-	VBROADCASTSD constants<>+928(SB), Z5
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+936(SB), Z5
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+944(SB), Z5
-	VBROADCASTSD constants<>+952(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+960(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+968(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+976(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+984(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+992(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+1000(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+1008(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+1016(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+1024(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+888(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+680(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+680(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VSCALEFPD Z4, Z7, Z5
-	VMULPD Z5, Z2, Z4
-	VBROADCASTSD constants<>+760(SB), Z2
+	VBROADCASTSD constants<>+1432(SB), Z7
+	VBROADCASTSD constants<>+1440(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1448(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1456(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1464(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1472(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1480(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1488(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1496(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1504(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1512(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1520(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1528(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1536(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1544(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1552(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1560(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1568(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1576(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1584(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1592(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1600(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1608(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1616(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1624(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1632(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VBROADCASTSD constants<>+1640(SB), Z7
+	VFMADD231PD Z2, Z8, Z7
+	VBROADCASTSD constants<>+1648(SB), Z8
+	VFMADD231PD Z2, Z7, Z8
+	VDIVPD Z4, Z8, Z7
+	VBROADCASTSD constants<>+1264(SB), Z4
+	VORPD Z4, Z5, Z8
+	VMULPD Z8, Z5, Z4
+	VSUBPD Z6, Z5, Z9
+	VBROADCASTSD constants<>+1656(SB), Z6
+	VBROADCASTSD constants<>+1656(SB), Z10
+	VFMADD231PD Z6, Z2, Z10
+	VBROADCASTSD constants<>+992(SB), Z2
+	VANDPD Z2, Z4, Z6
+	VFMADD231PD Z8, Z5, Z6
+	VFMADD231PD Z10, Z9, Z6
+	VBROADCASTSD constants<>+1008(SB), Z2
+	VMAXPD Z4, Z2, Z5
+	VBROADCASTSD constants<>+1016(SB), Z2
+	VMULPD Z2, Z5, Z4
+	VRNDSCALEPD $8, Z4, Z2
+	VBROADCASTSD constants<>+1024(SB), Z4
+	VFMADD231PD Z4, Z2, Z5
+	VBROADCASTSD constants<>+1032(SB), Z4
+	VFMADD231PD Z4, Z2, Z5
+	VADDPD Z6, Z5, Z4
+	VBROADCASTSD constants<>+1136(SB), Z5
+	VBROADCASTSD constants<>+1040(SB), Z6
+	VFMADD231PD Z4, Z5, Z6
+	VBROADCASTSD constants<>+1048(SB), Z5
+	VFMADD231PD Z4, Z6, Z5
+	VBROADCASTSD constants<>+1056(SB), Z6
+	VFMADD231PD Z4, Z5, Z6
+	VBROADCASTSD constants<>+1064(SB), Z5
+	VFMADD231PD Z4, Z6, Z5
+	VBROADCASTSD constants<>+1072(SB), Z6
+	VFMADD231PD Z4, Z5, Z6
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z4, Z6, Z5
+	VBROADCASTSD constants<>+1088(SB), Z6
+	VFMADD231PD Z4, Z5, Z6
+	VBROADCASTSD constants<>+1096(SB), Z5
+	VFMADD231PD Z4, Z6, Z5
+	VBROADCASTSD constants<>+1104(SB), Z6
+	VFMADD231PD Z4, Z5, Z6
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z4, Z6, Z5
+	VBROADCASTSD constants<>+1120(SB), Z6
+	VFMADD231PD Z4, Z5, Z6
+	VBROADCASTSD constants<>+984(SB), Z5
+	VFMADD231PD Z4, Z6, Z5
+	VMULPD Z4, Z4, Z6
+	VFMADD231PD Z5, Z6, Z4
+	VFMADD231PD Z4, Z7, Z7
+	VSCALEFPD Z2, Z7, Z4
+	VBROADCASTSD constants<>+856(SB), Z2
 	VSUBPD Z4, Z2, Z5
 	VXORPD Z2, Z2, Z2
 	VCMPPD $17, Z2, Z3, K2
 	VBLENDMPD Z5, Z4, K2, Z6
-	VBROADCASTSD constants<>+888(SB), Z2
+	VBROADCASTSD constants<>+984(SB), Z2
 	VMULPD Z2, Z6, Z3
 	VMULPD Z0, Z0, Z2
-	VBROADCASTSD constants<>+1448(SB), Z4
+	VBROADCASTSD constants<>+1256(SB), Z4
 	VMULPD Z4, Z2, Z5
-	VBROADCASTSD constants<>+904(SB), Z2
+	VBROADCASTSD constants<>+1000(SB), Z2
 	VMINPD Z5, Z2, Z4
-	VBROADCASTSD constants<>+912(SB), Z2
+	VBROADCASTSD constants<>+1008(SB), Z2
 	VMAXPD Z4, Z2, Z5
-	VBROADCASTSD constants<>+920(SB), Z2
+	VBROADCASTSD constants<>+1016(SB), Z2
 	VMULPD Z2, Z5, Z4
 	VRNDSCALEPD $8, Z4, Z2
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VFMADD231PD Z4, Z2, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z2, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z6
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+968(SB), Z6
+	VBROADCASTSD constants<>+1064(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1080(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1096(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1112(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
 	VBROADCASTSD constants<>+984(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+992(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1000(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
 	VSCALEFPD Z2, Z6, Z4
-	VBROADCASTSD constants<>+1464(SB), Z2
+	VBROADCASTSD constants<>+1688(SB), Z2
 	VMULPD Z2, Z4, Z5
 	VMULPD Z0, Z5, Z2
 	VXORPD Z0, Z0, Z0
@@ -29910,135 +17787,70 @@ body4:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z1, K2
 	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapGELUTanh(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 32(SP)
-	LEAQ 32(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 16(SP)
-	MOVQ R8, 24(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial4
-whole2:
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-body3:
+	PREPARE_REPEATS_5
+	BEGIN_PASS_1
 	VMULPD Z0, Z0, Z1
-	VBROADCASTSD constants<>+1472(SB), Z2
+	VBROADCASTSD constants<>+1696(SB), Z2
 	VMULPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1480(SB), Z1
+	VBROADCASTSD constants<>+1704(SB), Z1
 	VADDPD Z1, Z3, Z2
 	VMULPD Z0, Z2, Z1
-	VBROADCASTSD constants<>+1056(SB), Z2
+	VBROADCASTSD constants<>+1264(SB), Z2
 	VORPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+912(SB), Z2
+	VBROADCASTSD constants<>+1008(SB), Z2
 	VMAXPD Z3, Z2, Z4
-	VBROADCASTSD constants<>+920(SB), Z2
+	VBROADCASTSD constants<>+1016(SB), Z2
 	VMULPD Z2, Z4, Z3
 	VRNDSCALEPD $8, Z3, Z2
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z5
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+960(SB), Z3
+	VBROADCASTSD constants<>+1056(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+968(SB), Z5
+	VBROADCASTSD constants<>+1064(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+976(SB), Z3
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1096(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z4, Z5, Z3
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z4, Z3, Z5
+	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
 	VBROADCASTSD constants<>+984(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+992(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1000(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+1016(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+888(SB), Z5
-	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z4, Z5, Z3
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VFMADD231PD Z4, Z3, Z5
 	VSCALEFPD Z2, Z5, Z3
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VCMPPD $17, Z2, Z1, K2
 	VBLENDMPD Z3, Z4, K2, Z5
-	VBROADCASTSD constants<>+680(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VADDPD Z1, Z3, Z2
 	VDIVPD Z2, Z5, Z1
 	VMULPD Z0, Z1, Z2
@@ -30046,153 +17858,78 @@ body3:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z1, K2
 	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects5
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole2
-partial4:
-	CMPQ CX, SI
-	JGE done6
-	MOVQ 16(SP), DI
-	MOVQ 24(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	JMP body3
-effects5:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done6:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_12
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MapGELUTanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 40(SP)
-	LEAQ 40(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 24(SP)
-	MOVQ R8, 32(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 120(SP)
-	LEAQ 120(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 104(SP)
-	MOVQ R8, 112(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial5
-whole3:
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-body4:
+	PREPARE_REPEATS_6
+	BEGIN_PASS_2
 	VMULPD Z0, Z0, Z2
-	VBROADCASTSD constants<>+1472(SB), Z3
+	VBROADCASTSD constants<>+1696(SB), Z3
 	VMULPD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1480(SB), Z3
+	VBROADCASTSD constants<>+1704(SB), Z3
 	VADDPD Z3, Z4, Z5
 	VMULPD Z0, Z5, Z3
-	VBROADCASTSD constants<>+1056(SB), Z4
+	VBROADCASTSD constants<>+1264(SB), Z4
 	VORPD Z4, Z3, Z5
-	VBROADCASTSD constants<>+912(SB), Z4
+	VBROADCASTSD constants<>+1008(SB), Z4
 	VMAXPD Z5, Z4, Z6
-	VBROADCASTSD constants<>+920(SB), Z4
+	VBROADCASTSD constants<>+1016(SB), Z4
 	VMULPD Z4, Z6, Z5
 	VRNDSCALEPD $8, Z5, Z4
-	VBROADCASTSD constants<>+928(SB), Z5
+	VBROADCASTSD constants<>+1024(SB), Z5
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+936(SB), Z5
+	VBROADCASTSD constants<>+1032(SB), Z5
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+944(SB), Z5
-	VBROADCASTSD constants<>+952(SB), Z7
+	VBROADCASTSD constants<>+1040(SB), Z5
+	VBROADCASTSD constants<>+1048(SB), Z7
 	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+960(SB), Z5
+	VBROADCASTSD constants<>+1056(SB), Z5
 	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+968(SB), Z7
+	VBROADCASTSD constants<>+1064(SB), Z7
 	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+976(SB), Z5
+	VBROADCASTSD constants<>+1072(SB), Z5
+	VFMADD231PD Z6, Z7, Z5
+	VBROADCASTSD constants<>+1080(SB), Z7
+	VFMADD231PD Z6, Z5, Z7
+	VBROADCASTSD constants<>+1088(SB), Z5
+	VFMADD231PD Z6, Z7, Z5
+	VBROADCASTSD constants<>+1096(SB), Z7
+	VFMADD231PD Z6, Z5, Z7
+	VBROADCASTSD constants<>+1104(SB), Z5
+	VFMADD231PD Z6, Z7, Z5
+	VBROADCASTSD constants<>+1112(SB), Z7
+	VFMADD231PD Z6, Z5, Z7
+	VBROADCASTSD constants<>+1120(SB), Z5
 	VFMADD231PD Z6, Z7, Z5
 	VBROADCASTSD constants<>+984(SB), Z7
 	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+992(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+1000(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+1008(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+1016(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+1024(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+888(SB), Z7
-	VFMADD231PD Z6, Z5, Z7
-	VBROADCASTSD constants<>+680(SB), Z5
-	VFMADD231PD Z6, Z7, Z5
-	VBROADCASTSD constants<>+680(SB), Z7
+	VBROADCASTSD constants<>+776(SB), Z7
 	VFMADD231PD Z6, Z5, Z7
 	VSCALEFPD Z4, Z7, Z5
 	VXORPD Z4, Z4, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VCMPPD $17, Z4, Z3, K2
 	VBLENDMPD Z5, Z6, K2, Z7
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VADDPD Z3, Z5, Z4
 	VDIVPD Z4, Z7, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VSUBPD Z3, Z4, Z5
 	VMULPD Z5, Z3, Z4
-	VBROADCASTSD constants<>+1488(SB), Z5
+	VBROADCASTSD constants<>+1712(SB), Z5
 	VMULPD Z5, Z2, Z6
-	VBROADCASTSD constants<>+1480(SB), Z2
+	VBROADCASTSD constants<>+1704(SB), Z2
 	VADDPD Z2, Z6, Z5
 	VMULPD Z0, Z5, Z2
 	VMULPD Z2, Z4, Z0
@@ -30206,332 +17943,135 @@ body4:
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z0, Z1, K2
 	VBLENDMPD Z3, Z2, K2, Z4
-	CMPQ CX, DX
-	JGE effects6
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole3
-partial5:
-	CMPQ CX, SI
-	JGE done7
-	MOVQ 24(SP), DI
-	MOVQ 32(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 104(SP), DI
-	MOVQ 112(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	JMP body4
-effects6:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done7:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_3
+	BEGIN_PARTIAL_13
+	END_PARTIAL_13
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64Sum(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
 	VXORPD Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPD Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VXORPD Z2, Z2, Z2
-	VBLENDMPD Z1, Z2, K1, Z2
-	VADDPD Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPD Z2, Z0, Z0
+	BEGIN_PASS_5
+	END_WHOLE_25
+	BEGIN_PARTIAL_16
+	END_PARTIAL_16
+done1:
+	ACROSS_LANES_10
 	MOVQ 0(SP), DI
 	VMOVSD X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64Max(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	VBROADCASTSD constants<>+872(SB), Z0
+	VBROADCASTSD constants<>+968(SB), Z0
 	VXORPD Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_6
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z2, K2
 	VBLENDMPD Z3, Z2, K2, Z4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMAXPD Z0, Z2, Z0
 	VADDPD Z1, Z4, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+872(SB), Z3
+	BEGIN_PARTIAL_17
+effects1:
+	VBROADCASTSD constants<>+968(SB), Z3
 	VBLENDMPD Z2, Z3, K1, Z3
 	VMAXPD Z0, Z3, Z0
 	VXORPD Z3, Z3, Z3
 	VBLENDMPD Z4, Z3, K1, Z3
 	VADDPD Z1, Z3, Z1
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z3
 	VMAXPD Z3, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z3
 	VMAXPD Z3, Z0, Z0
 	VPERMILPS $0x4e, Z0, Z3
 	VMAXPD Z3, Z0, Z0
-	VSHUFF64X2 $0x4e, Z1, Z1, Z3
-	VADDPD Z3, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z3
-	VADDPD Z3, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z3
-	VADDPD Z3, Z1, Z1
+	ACROSS_LANES_11
 	VCMPPD $0, Z1, Z1, K2
 	VBLENDMPD Z0, Z1, K2, Z2
 	MOVQ 0(SP), DI
 	VMOVSD X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64Min(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	VBROADCASTSD constants<>+864(SB), Z0
+	VBROADCASTSD constants<>+960(SB), Z0
 	VXORPD Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_6
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z2, Z2, K2
 	VBLENDMPD Z3, Z2, K2, Z4
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VMINPD Z0, Z2, Z0
 	VADDPD Z1, Z4, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+864(SB), Z3
+	BEGIN_PARTIAL_17
+effects1:
+	VBROADCASTSD constants<>+960(SB), Z3
 	VBLENDMPD Z2, Z3, K1, Z3
 	VMINPD Z0, Z3, Z0
 	VXORPD Z3, Z3, Z3
 	VBLENDMPD Z4, Z3, K1, Z3
 	VADDPD Z1, Z3, Z1
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z3
 	VMINPD Z3, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z3
 	VMINPD Z3, Z0, Z0
 	VPERMILPS $0x4e, Z0, Z3
 	VMINPD Z3, Z0, Z0
-	VSHUFF64X2 $0x4e, Z1, Z1, Z3
-	VADDPD Z3, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z3
-	VADDPD Z3, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z3
-	VADDPD Z3, Z1, Z1
+	ACROSS_LANES_11
 	VCMPPD $0, Z1, Z1, K2
 	VBLENDMPD Z0, Z1, K2, Z2
 	MOVQ 0(SP), DI
 	VMOVSD X2, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64TotalAbs(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 	VXORPD Z0, Z0, Z0
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	VBROADCASTSD constants<>+896(SB), Z2
+	BEGIN_PASS_5
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z3
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPD Z0, Z3, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_16
+effects1:
 	VXORPD Z1, Z1, Z1
 	VBLENDMPD Z3, Z1, K1, Z1
 	VADDPD Z0, Z1, Z0
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VSHUFF64X2 $0x4e, Z0, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z1
-	VADDPD Z1, Z0, Z0
+done1:
+	NEXT_ROW_1
+	ACROSS_LANES_12
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSD X0, 0(DI)
 	VZEROUPPER
@@ -30539,250 +18079,163 @@ done5:
 
 TEXT ·avx512F64SumSquares(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
 	VXORPD Z0, Z0, Z0
-	MOVQ $0, CX
+	BEGIN_PASS_5
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Z1, Z1, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
+	BEGIN_PARTIAL_16
+effects1:
 	VFMADD231PD Z1, Z1, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPD Z2, Z0, Z0
+done1:
+	ACROSS_LANES_10
 	MOVQ 0(SP), DI
 	VMOVSD X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64LogSumExp(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	VBROADCASTSD constants<>+872(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPD Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+872(SB), Z2
-	VBLENDMPD Z1, Z2, K1, Z2
-	VMAXPD Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VMAXPD Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VMAXPD Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VMAXPD Z2, Z0, Z0
-	VBROADCASTSD constants<>+896(SB), Z1
+	VBROADCASTSD constants<>+968(SB), Z0
+	BEGIN_PASS_5
+	END_WHOLE_26
+	BEGIN_PARTIAL_16
+	END_PARTIAL_17
+done1:
+	ACROSS_LANES_13
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+864(SB), Z1
+	VBROADCASTSD constants<>+960(SB), Z1
 	VXORPD Z3, Z3, Z3
 	VCMPPD $0, Z1, Z2, K2
 	VBLENDMPD Z3, Z0, K2, Z4
 	VXORPD Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body7:
+	BEGIN_PASS_7
 	VSUBPD Z4, Z1, Z2
-	VBROADCASTSD constants<>+904(SB), Z1
+	VBROADCASTSD constants<>+1000(SB), Z1
 	VMINPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+912(SB), Z1
+	VBROADCASTSD constants<>+1008(SB), Z1
 	VMAXPD Z3, Z1, Z2
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z2, Z3
 	VRNDSCALEPD $8, Z3, Z1
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+944(SB), Z3
-	VBROADCASTSD constants<>+952(SB), Z5
+	VBROADCASTSD constants<>+1040(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z5
 	VFMADD231PD Z2, Z3, Z5
-	VBROADCASTSD constants<>+960(SB), Z3
+	VBROADCASTSD constants<>+1056(SB), Z3
 	VFMADD231PD Z2, Z5, Z3
-	VBROADCASTSD constants<>+968(SB), Z5
+	VBROADCASTSD constants<>+1064(SB), Z5
 	VFMADD231PD Z2, Z3, Z5
-	VBROADCASTSD constants<>+976(SB), Z3
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z2, Z5, Z3
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z2, Z3, Z5
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z2, Z5, Z3
+	VBROADCASTSD constants<>+1096(SB), Z5
+	VFMADD231PD Z2, Z3, Z5
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z2, Z5, Z3
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z2, Z3, Z5
+	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z2, Z5, Z3
 	VBROADCASTSD constants<>+984(SB), Z5
 	VFMADD231PD Z2, Z3, Z5
-	VBROADCASTSD constants<>+992(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VFMADD231PD Z2, Z5, Z3
-	VBROADCASTSD constants<>+1000(SB), Z5
-	VFMADD231PD Z2, Z3, Z5
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z2, Z5, Z3
-	VBROADCASTSD constants<>+1016(SB), Z5
-	VFMADD231PD Z2, Z3, Z5
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z2, Z5, Z3
-	VBROADCASTSD constants<>+888(SB), Z5
-	VFMADD231PD Z2, Z3, Z5
-	VBROADCASTSD constants<>+680(SB), Z3
-	VFMADD231PD Z2, Z5, Z3
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VFMADD231PD Z2, Z3, Z5
 	VSCALEFPD Z1, Z5, Z2
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPD Z0, Z2, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPD Z1, Z1, Z1
 	VBLENDMPD Z2, Z1, K1, Z1
 	VADDPD Z0, Z1, Z0
-done10:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VBROADCASTSD constants<>+696(SB), Z1
+done2:
+	ACROSS_LANES_12
+	VBROADCASTSD constants<>+792(SB), Z1
 	VMULPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+704(SB), Z1
+	VBROADCASTSD constants<>+800(SB), Z1
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z3
-	VBROADCASTSD constants<>+712(SB), Z1
+	VBROADCASTSD constants<>+808(SB), Z1
 	VPADDQ Z1, Z3, Z2
 	VPSRLQ $52, Z2, Z1
-	VBROADCASTSD constants<>+720(SB), Z3
+	VBROADCASTSD constants<>+816(SB), Z3
 	VORPD Z3, Z1, Z5
-	VBROADCASTSD constants<>+704(SB), Z1
-	VBROADCASTSD constants<>+728(SB), Z3
-	VBROADCASTSD constants<>+736(SB), Z6
+	VBROADCASTSD constants<>+800(SB), Z1
+	VBROADCASTSD constants<>+824(SB), Z3
+	VBROADCASTSD constants<>+832(SB), Z6
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z3, Z6, K2, Z7
 	VSUBPD Z7, Z5, Z1
-	VBROADCASTSD constants<>+744(SB), Z3
+	VBROADCASTSD constants<>+840(SB), Z3
 	VANDPD Z3, Z2, Z5
-	VBROADCASTSD constants<>+752(SB), Z2
+	VBROADCASTSD constants<>+848(SB), Z2
 	VPADDQ Z2, Z5, Z3
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z2, Z3, Z5
-	VBROADCASTSD constants<>+760(SB), Z2
+	VBROADCASTSD constants<>+856(SB), Z2
 	VADDPD Z2, Z5, Z3
 	VDIVPD Z3, Z5, Z2
 	VMULPD Z2, Z2, Z3
-	VBROADCASTSD constants<>+768(SB), Z6
-	VBROADCASTSD constants<>+776(SB), Z7
+	VBROADCASTSD constants<>+864(SB), Z6
+	VBROADCASTSD constants<>+872(SB), Z7
 	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+784(SB), Z6
+	VBROADCASTSD constants<>+880(SB), Z6
 	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+792(SB), Z7
+	VBROADCASTSD constants<>+888(SB), Z7
 	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+800(SB), Z6
+	VBROADCASTSD constants<>+896(SB), Z6
 	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+808(SB), Z7
+	VBROADCASTSD constants<>+904(SB), Z7
 	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+816(SB), Z6
+	VBROADCASTSD constants<>+912(SB), Z6
 	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+824(SB), Z7
+	VBROADCASTSD constants<>+920(SB), Z7
 	VFMADD231PD Z3, Z6, Z7
-	VBROADCASTSD constants<>+832(SB), Z6
+	VBROADCASTSD constants<>+928(SB), Z6
 	VFMADD231PD Z3, Z7, Z6
-	VBROADCASTSD constants<>+840(SB), Z7
+	VBROADCASTSD constants<>+936(SB), Z7
 	VFMADD231PD Z3, Z6, Z7
 	VMULPD Z7, Z3, Z6
 	VSUBPD Z5, Z6, Z3
-	VBROADCASTSD constants<>+848(SB), Z6
+	VBROADCASTSD constants<>+944(SB), Z6
 	VMULPD Z6, Z1, Z7
 	VFMADD231PD Z3, Z2, Z7
 	VADDPD Z5, Z7, Z2
-	VBROADCASTSD constants<>+856(SB), Z3
+	VBROADCASTSD constants<>+952(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+864(SB), Z1
+	VBROADCASTSD constants<>+960(SB), Z1
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z3
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+872(SB), Z2
-	VBROADCASTSD constants<>+880(SB), Z5
+	VBROADCASTSD constants<>+968(SB), Z2
+	VBROADCASTSD constants<>+976(SB), Z5
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z2, Z5, K2, Z6
 	VXORPD Z1, Z1, Z1
@@ -30791,897 +18244,501 @@ done10:
 	VADDPD Z4, Z2, Z0
 	MOVQ 0(SP), DI
 	VMOVSD X0, 0(DI)
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64Softmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	VBROADCASTSD constants<>+872(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPD Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+872(SB), Z2
-	VBLENDMPD Z1, Z2, K1, Z2
-	VMAXPD Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VMAXPD Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VMAXPD Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VMAXPD Z2, Z0, Z0
+	VBROADCASTSD constants<>+968(SB), Z0
+	BEGIN_PASS_5
+	END_WHOLE_26
+	BEGIN_PARTIAL_16
+	END_PARTIAL_17
+done1:
+	ACROSS_LANES_13
 	VXORPD Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
+	BEGIN_PASS_8
 	VSUBPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+920(SB), Z2
+	VBROADCASTSD constants<>+1016(SB), Z2
 	VMULPD Z2, Z3, Z4
 	VRNDSCALEPD $8, Z4, Z2
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VMOVAPS Z3, Z5
 	VFMADD231PD Z4, Z2, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z2, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z6
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+968(SB), Z6
+	VBROADCASTSD constants<>+1064(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1080(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1096(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1112(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
 	VBROADCASTSD constants<>+984(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+992(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1000(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+736(SB), Z4
+	VBROADCASTSD constants<>+832(SB), Z4
 	VADDPD Z4, Z2, Z5
 	VPSLLQ $52, Z5, Z2
 	VMULPD Z2, Z6, Z4
-	VBROADCASTSD constants<>+1496(SB), Z2
+	VBROADCASTSD constants<>+1720(SB), Z2
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z2, Z3, K2
 	VBLENDMPD Z5, Z4, K2, Z6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Z6, 0(DI)(CX*1)
 	VADDPD Z1, Z6, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_18
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPD Z6, K1, 0(DI)(CX*1)
 	VXORPD Z2, Z2, Z2
 	VBLENDMPD Z6, Z2, K1, Z2
 	VADDPD Z1, Z2, Z1
-done10:
-	VSHUFF64X2 $0x4e, Z1, Z1, Z2
-	VADDPD Z2, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z2
-	VADDPD Z2, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z2
-	VADDPD Z2, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z0
+done2:
+	ACROSS_LANES_14
+	VBROADCASTSD constants<>+776(SB), Z0
 	VDIVPD Z1, Z0, Z2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body12:
+	BEGIN_PASS_9
 	VMULPD Z2, Z0, Z1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_19
+	END_PARTIAL_18
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64SoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
 	VXORPD Z0, Z0, Z0
-	MOVQ $0, CX
+	BEGIN_PASS_10
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Z2, Z1, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	MOVQ 16(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Z2, Z1, Z0
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z3
 	VADDPD Z3, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z3
 	VADDPD Z3, Z0, Z0
 	VPERMILPS $0x4e, Z0, Z3
 	VADDPD Z3, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
+	BEGIN_PASS_11
 	VSUBPD Z0, Z1, Z3
 	VBROADCASTSD (Args_Scalars+0)(AX), Z1
 	VMULPD Z1, Z2, Z4
 	VMULPD Z4, Z3, Z1
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	END_WHOLE_9
+	BEGIN_PARTIAL_20
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64LogSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	VBROADCASTSD constants<>+872(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VMAXPD Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VBROADCASTSD constants<>+872(SB), Z2
-	VBLENDMPD Z1, Z2, K1, Z2
-	VMAXPD Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VMAXPD Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VMAXPD Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VMAXPD Z2, Z0, Z0
+	VBROADCASTSD constants<>+968(SB), Z0
+	BEGIN_PASS_5
+	END_WHOLE_26
+	BEGIN_PARTIAL_16
+	END_PARTIAL_17
+done1:
+	ACROSS_LANES_13
 	VXORPD Z1, Z1, Z1
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
+	BEGIN_PASS_8
 	VSUBPD Z0, Z2, Z3
-	VBROADCASTSD constants<>+920(SB), Z2
+	VBROADCASTSD constants<>+1016(SB), Z2
 	VMULPD Z2, Z3, Z4
 	VRNDSCALEPD $8, Z4, Z2
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VMOVAPS Z3, Z5
 	VFMADD231PD Z4, Z2, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z2, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z6
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+968(SB), Z6
+	VBROADCASTSD constants<>+1064(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1080(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1096(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1112(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
 	VBROADCASTSD constants<>+984(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+992(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1000(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+736(SB), Z4
+	VBROADCASTSD constants<>+832(SB), Z4
 	VADDPD Z4, Z2, Z5
 	VPSLLQ $52, Z5, Z2
 	VMULPD Z2, Z6, Z4
-	VBROADCASTSD constants<>+1496(SB), Z2
+	VBROADCASTSD constants<>+1720(SB), Z2
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z2, Z3, K2
 	VBLENDMPD Z5, Z4, K2, Z6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPD Z1, Z6, Z1
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	JLT whole2
+	BEGIN_PARTIAL_18
+effects2:
 	VXORPD Z2, Z2, Z2
 	VBLENDMPD Z6, Z2, K1, Z2
 	VADDPD Z1, Z2, Z1
-done10:
-	VSHUFF64X2 $0x4e, Z1, Z1, Z2
-	VADDPD Z2, Z1, Z1
-	VSHUFF64X2 $0xb1, Z1, Z1, Z2
-	VADDPD Z2, Z1, Z1
-	VPERMILPS $0x4e, Z1, Z2
-	VADDPD Z2, Z1, Z1
-	VBROADCASTSD constants<>+696(SB), Z2
+done2:
+	ACROSS_LANES_14
+	VBROADCASTSD constants<>+792(SB), Z2
 	VMULPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+704(SB), Z2
+	VBROADCASTSD constants<>+800(SB), Z2
 	VCMPPD $17, Z2, Z1, K2
 	VBLENDMPD Z3, Z1, K2, Z4
-	VBROADCASTSD constants<>+712(SB), Z2
+	VBROADCASTSD constants<>+808(SB), Z2
 	VPADDQ Z2, Z4, Z3
 	VPSRLQ $52, Z3, Z2
-	VBROADCASTSD constants<>+720(SB), Z4
+	VBROADCASTSD constants<>+816(SB), Z4
 	VORPD Z4, Z2, Z5
-	VBROADCASTSD constants<>+704(SB), Z2
-	VBROADCASTSD constants<>+728(SB), Z4
-	VBROADCASTSD constants<>+736(SB), Z6
+	VBROADCASTSD constants<>+800(SB), Z2
+	VBROADCASTSD constants<>+824(SB), Z4
+	VBROADCASTSD constants<>+832(SB), Z6
 	VCMPPD $17, Z2, Z1, K2
 	VBLENDMPD Z4, Z6, K2, Z7
 	VSUBPD Z7, Z5, Z2
-	VBROADCASTSD constants<>+744(SB), Z4
+	VBROADCASTSD constants<>+840(SB), Z4
 	VANDPD Z4, Z3, Z5
-	VBROADCASTSD constants<>+752(SB), Z3
+	VBROADCASTSD constants<>+848(SB), Z3
 	VPADDQ Z3, Z5, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VSUBPD Z3, Z4, Z5
-	VBROADCASTSD constants<>+760(SB), Z3
+	VBROADCASTSD constants<>+856(SB), Z3
 	VADDPD Z3, Z5, Z4
 	VDIVPD Z4, Z5, Z3
 	VMULPD Z3, Z3, Z4
-	VBROADCASTSD constants<>+768(SB), Z6
-	VBROADCASTSD constants<>+776(SB), Z7
+	VBROADCASTSD constants<>+864(SB), Z6
+	VBROADCASTSD constants<>+872(SB), Z7
 	VFMADD231PD Z4, Z6, Z7
-	VBROADCASTSD constants<>+784(SB), Z6
+	VBROADCASTSD constants<>+880(SB), Z6
 	VFMADD231PD Z4, Z7, Z6
-	VBROADCASTSD constants<>+792(SB), Z7
+	VBROADCASTSD constants<>+888(SB), Z7
 	VFMADD231PD Z4, Z6, Z7
-	VBROADCASTSD constants<>+800(SB), Z6
+	VBROADCASTSD constants<>+896(SB), Z6
 	VFMADD231PD Z4, Z7, Z6
-	VBROADCASTSD constants<>+808(SB), Z7
+	VBROADCASTSD constants<>+904(SB), Z7
 	VFMADD231PD Z4, Z6, Z7
-	VBROADCASTSD constants<>+816(SB), Z6
+	VBROADCASTSD constants<>+912(SB), Z6
 	VFMADD231PD Z4, Z7, Z6
-	VBROADCASTSD constants<>+824(SB), Z7
+	VBROADCASTSD constants<>+920(SB), Z7
 	VFMADD231PD Z4, Z6, Z7
-	VBROADCASTSD constants<>+832(SB), Z6
+	VBROADCASTSD constants<>+928(SB), Z6
 	VFMADD231PD Z4, Z7, Z6
-	VBROADCASTSD constants<>+840(SB), Z7
+	VBROADCASTSD constants<>+936(SB), Z7
 	VFMADD231PD Z4, Z6, Z7
 	VMULPD Z7, Z4, Z6
 	VSUBPD Z5, Z6, Z4
-	VBROADCASTSD constants<>+848(SB), Z6
+	VBROADCASTSD constants<>+944(SB), Z6
 	VMULPD Z6, Z2, Z7
 	VFMADD231PD Z4, Z3, Z7
 	VADDPD Z5, Z7, Z3
-	VBROADCASTSD constants<>+856(SB), Z4
+	VBROADCASTSD constants<>+952(SB), Z4
 	VFMADD231PD Z4, Z2, Z3
-	VBROADCASTSD constants<>+864(SB), Z2
+	VBROADCASTSD constants<>+960(SB), Z2
 	VCMPPD $17, Z2, Z1, K2
 	VBLENDMPD Z3, Z1, K2, Z4
 	VXORPD Z2, Z2, Z2
-	VBROADCASTSD constants<>+872(SB), Z3
-	VBROADCASTSD constants<>+880(SB), Z5
+	VBROADCASTSD constants<>+968(SB), Z3
+	VBROADCASTSD constants<>+976(SB), Z5
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z3, Z5, K2, Z6
 	VXORPD Z2, Z2, Z2
 	VCMPPD $18, Z2, Z1, K2
 	VBLENDMPD Z6, Z4, K2, Z3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body12:
+	BEGIN_PASS_12
 	VSUBPD Z0, Z1, Z2
 	VSUBPD Z3, Z2, Z1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_8
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body3
+	END_PARTIAL_18
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64LogSoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
 	VXORPD Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPD Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	BEGIN_PASS_13
+	END_WHOLE_25
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 16(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VXORPD Z2, Z2, Z2
-	VBLENDMPD Z1, Z2, K1, Z2
-	VADDPD Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body7:
-	VBROADCASTSD constants<>+920(SB), Z3
+	JMP body1
+	END_PARTIAL_16
+done1:
+	ACROSS_LANES_10
+	BEGIN_PASS_11
+	VBROADCASTSD constants<>+1016(SB), Z3
 	VMULPD Z3, Z2, Z4
 	VRNDSCALEPD $8, Z4, Z3
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VMOVAPS Z2, Z5
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z3, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z6
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+968(SB), Z6
+	VBROADCASTSD constants<>+1064(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1080(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1096(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1112(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
 	VBROADCASTSD constants<>+984(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+992(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1000(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+736(SB), Z4
+	VBROADCASTSD constants<>+832(SB), Z4
 	VADDPD Z4, Z3, Z5
 	VPSLLQ $52, Z5, Z3
 	VMULPD Z3, Z6, Z4
-	VBROADCASTSD constants<>+1496(SB), Z3
+	VBROADCASTSD constants<>+1720(SB), Z3
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z3, Z2, K2
 	VBLENDMPD Z5, Z4, K2, Z6
 	VMULPD Z0, Z6, Z2
 	VSUBPD Z2, Z1, Z3
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 16(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body7
-effects9:
+	END_WHOLE_10
+	BEGIN_PARTIAL_20
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MaskedSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	VBROADCASTSD constants<>+872(SB), Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	VBROADCASTSD constants<>+968(SB), Z0
+	BEGIN_PASS_14
 	VADDPD Z1, Z2, Z3
-	VBROADCASTSD constants<>+872(SB), Z2
-	VBROADCASTSD constants<>+872(SB), Z4
+	VBROADCASTSD constants<>+968(SB), Z2
+	VBROADCASTSD constants<>+968(SB), Z4
 	VCMPPD $0, Z2, Z1, K2
 	VBLENDMPD Z4, Z3, K2, Z5
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	MOVQ 0(SP), DI
 	VMOVUPS Z5, 0(DI)(CX*1)
 	VMAXPD Z0, Z5, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMOVUPD Z5, K1, 0(DI)(CX*1)
-	VBROADCASTSD constants<>+872(SB), Z1
+	VBROADCASTSD constants<>+968(SB), Z1
 	VBLENDMPD Z5, Z1, K1, Z1
 	VMAXPD Z0, Z1, Z0
-done5:
+done1:
 	VSHUFF64X2 $0x4e, Z0, Z0, Z1
 	VMAXPD Z1, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z1
 	VMAXPD Z1, Z0, Z0
 	VPERMILPS $0x4e, Z0, Z1
 	VMAXPD Z1, Z0, Z0
-	VBROADCASTSD constants<>+872(SB), Z1
+	VBROADCASTSD constants<>+968(SB), Z1
 	VXORPD Z2, Z2, Z2
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z2, Z0, K2, Z3
 	VXORPD Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body7:
+	BEGIN_PASS_15
 	VSUBPD Z3, Z1, Z2
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z2, Z4
 	VRNDSCALEPD $8, Z4, Z1
-	VBROADCASTSD constants<>+928(SB), Z4
+	VBROADCASTSD constants<>+1024(SB), Z4
 	VMOVAPS Z2, Z5
 	VFMADD231PD Z4, Z1, Z5
-	VBROADCASTSD constants<>+936(SB), Z4
+	VBROADCASTSD constants<>+1032(SB), Z4
 	VFMADD231PD Z4, Z1, Z5
-	VBROADCASTSD constants<>+944(SB), Z4
-	VBROADCASTSD constants<>+952(SB), Z6
+	VBROADCASTSD constants<>+1040(SB), Z4
+	VBROADCASTSD constants<>+1048(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+968(SB), Z6
+	VBROADCASTSD constants<>+1064(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1080(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1096(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z5, Z6, Z4
+	VBROADCASTSD constants<>+1112(SB), Z6
+	VFMADD231PD Z5, Z4, Z6
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
 	VBROADCASTSD constants<>+984(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+992(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1000(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z5, Z6, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
-	VFMADD231PD Z5, Z4, Z6
-	VBROADCASTSD constants<>+736(SB), Z4
+	VBROADCASTSD constants<>+832(SB), Z4
 	VADDPD Z4, Z1, Z5
 	VPSLLQ $52, Z5, Z1
 	VMULPD Z1, Z6, Z4
-	VBROADCASTSD constants<>+1496(SB), Z1
+	VBROADCASTSD constants<>+1720(SB), Z1
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z1, Z2, K2
 	VBLENDMPD Z5, Z4, K2, Z6
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	MOVQ 0(SP), DI
 	VMOVUPS Z6, 0(DI)(CX*1)
 	VADDPD Z0, Z6, Z0
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPD Z6, K1, 0(DI)(CX*1)
 	VXORPD Z1, Z1, Z1
 	VBLENDMPD Z6, Z1, K1, Z1
 	VADDPD Z0, Z1, Z0
-done10:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z1
-	VADDPD Z1, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z1
+done2:
+	ACROSS_LANES_12
+	VBROADCASTSD constants<>+776(SB), Z1
 	VDIVPD Z0, Z1, Z2
 	VXORPD Z1, Z1, Z1
 	VCMPPD $0, Z1, Z0, K2
 	VBLENDMPD Z0, Z2, K2, Z3
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body12:
+	BEGIN_PASS_9
 	VMULPD Z3, Z0, Z1
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
-	CMPQ CX, SI
-	JGE done15
-	MOVQ 0(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	JMP body12
-effects14:
-	MOVQ 0(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_8
+	BEGIN_PARTIAL_19
+	END_PARTIAL_18
+done3:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64Dot1(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_12
 	VXORPD Z0, Z0, Z0
 	VXORPD Z1, Z1, Z1
 	VXORPD Z2, Z2, Z2
 	VXORPD Z3, Z3, Z3
 	VXORPD Z4, Z4, Z4
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_16
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z6
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z7
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z8
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z9
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z10
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Z5, Z10, Z0
 	VFMADD231PD Z6, Z10, Z1
 	VFMADD231PD Z7, Z10, Z2
@@ -31690,9 +18747,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z5
 	MOVQ 16(SP), DI
@@ -31705,51 +18762,16 @@ partial3:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z9
 	MOVQ 48(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z10
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Z5, Z10, Z0
 	VFMADD231PD Z6, Z10, Z1
 	VFMADD231PD Z7, Z10, Z2
 	VFMADD231PD Z8, Z10, Z3
 	VFMADD231PD Z9, Z10, Z4
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
-	VSHUFF64X2 $0x4e, Z0, Z0, Z5
-	VADDPD Z5, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z5
-	VADDPD Z5, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z5
-	VADDPD Z5, Z0, Z0
+done1:
+	NEXT_ROW_5
+	ACROSS_LANES_15
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSD X0, 0(DI)
 	VSHUFF64X2 $0x4e, Z1, Z1, Z5
@@ -31760,28 +18782,13 @@ done5:
 	VADDPD Z5, Z1, Z1
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSD X1, 8(DI)
-	VSHUFF64X2 $0x4e, Z2, Z2, Z5
-	VADDPD Z5, Z2, Z2
-	VSHUFF64X2 $0xb1, Z2, Z2, Z5
-	VADDPD Z5, Z2, Z2
-	VPERMILPS $0x4e, Z2, Z5
-	VADDPD Z5, Z2, Z2
+	ACROSS_LANES_16
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSD X2, 16(DI)
-	VSHUFF64X2 $0x4e, Z3, Z3, Z5
-	VADDPD Z5, Z3, Z3
-	VSHUFF64X2 $0xb1, Z3, Z3, Z5
-	VADDPD Z5, Z3, Z3
-	VPERMILPS $0x4e, Z3, Z5
-	VADDPD Z5, Z3, Z3
+	ACROSS_LANES_17
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSD X3, 24(DI)
-	VSHUFF64X2 $0x4e, Z4, Z4, Z5
-	VADDPD Z5, Z4, Z4
-	VSHUFF64X2 $0xb1, Z4, Z4, Z5
-	VADDPD Z5, Z4, Z4
-	VPERMILPS $0x4e, Z4, Z5
-	VADDPD Z5, Z4, Z4
+	ACROSS_LANES_18
 	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
 	VMOVSD X4, 32(DI)
 	VZEROUPPER
@@ -31789,32 +18796,7 @@ done5:
 
 TEXT ·avx512F64Dot2(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
+	BEGIN_13
 	VXORPD Z0, Z0, Z0
 	VXORPD Z1, Z1, Z1
 	VXORPD Z2, Z2, Z2
@@ -31826,27 +18808,9 @@ TEXT ·avx512F64Dot2(SB), 0, $64-8
 	VXORPD Z8, Z8, Z8
 	VXORPD Z9, Z9, Z9
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_17
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z10
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z11
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z12
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z13
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z14
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z15
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z16
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Z10, Z15, Z0
 	VFMADD231PD Z11, Z15, Z1
 	VFMADD231PD Z12, Z15, Z2
@@ -31860,9 +18824,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z10
 	MOVQ 16(SP), DI
@@ -31877,8 +18841,8 @@ partial3:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z15
 	MOVQ 56(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z16
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Z10, Z15, Z0
 	VFMADD231PD Z11, Z15, Z1
 	VFMADD231PD Z12, Z15, Z2
@@ -31889,42 +18853,8 @@ effects4:
 	VFMADD231PD Z12, Z16, Z7
 	VFMADD231PD Z13, Z16, Z8
 	VFMADD231PD Z14, Z16, Z9
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_6
 	VSHUFF64X2 $0x4e, Z0, Z0, Z10
 	VADDPD Z10, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z10
@@ -32010,34 +18940,7 @@ done5:
 
 TEXT ·avx512F64Dot3(SB), 0, $72-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
-	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 64(SP)
+	BEGIN_14
 	VXORPD Z0, Z0, Z0
 	VXORPD Z1, Z1, Z1
 	VXORPD Z2, Z2, Z2
@@ -32054,29 +18957,9 @@ TEXT ·avx512F64Dot3(SB), 0, $72-8
 	VXORPD Z13, Z13, Z13
 	VXORPD Z14, Z14, Z14
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_18
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z15
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z16
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z17
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z18
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z19
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z20
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z21
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z22
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Z15, Z20, Z0
 	VFMADD231PD Z16, Z20, Z1
 	VFMADD231PD Z17, Z20, Z2
@@ -32095,9 +18978,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z15
 	MOVQ 16(SP), DI
@@ -32114,8 +18997,8 @@ partial3:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z21
 	MOVQ 64(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z22
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Z15, Z20, Z0
 	VFMADD231PD Z16, Z20, Z1
 	VFMADD231PD Z17, Z20, Z2
@@ -32131,46 +19014,8 @@ effects4:
 	VFMADD231PD Z17, Z22, Z12
 	VFMADD231PD Z18, Z22, Z13
 	VFMADD231PD Z19, Z22, Z14
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_7
 	VSHUFF64X2 $0x4e, Z0, Z0, Z15
 	VADDPD Z15, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z15
@@ -32347,31 +19192,9 @@ TEXT ·avx512F64Dot4(SB), 0, $80-8
 	VXORPD Z18, Z18, Z18
 	VXORPD Z19, Z19, Z19
 row:
-	MOVQ $0, CX
+	BEGIN_PASS_19
 	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z20
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z21
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z22
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z23
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z24
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z25
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z26
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z27
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z28
-body2:
-	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VFMADD231PD Z20, Z25, Z0
 	VFMADD231PD Z21, Z25, Z1
 	VFMADD231PD Z22, Z25, Z2
@@ -32395,9 +19218,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z20
 	MOVQ 16(SP), DI
@@ -32416,8 +19239,8 @@ partial3:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z27
 	MOVQ 72(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z28
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VFMADD231PD Z20, Z25, Z0
 	VFMADD231PD Z21, Z25, Z1
 	VFMADD231PD Z22, Z25, Z2
@@ -32438,50 +19261,8 @@ effects4:
 	VFMADD231PD Z22, Z28, Z17
 	VFMADD231PD Z23, Z28, Z18
 	VFMADD231PD Z24, Z28, Z19
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_8
 	VSHUFF64X2 $0x4e, Z0, Z0, Z20
 	VADDPD Z20, Z0, Z0
 	VSHUFF64X2 $0xb1, Z0, Z0, Z20
@@ -32647,257 +19428,63 @@ done5:
 
 TEXT ·avx512F64Affine(SB), 0, $360-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_11
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 136(SP)
-	LEAQ 136(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 120(SP)
-	MOVQ R8, 128(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 216(SP)
-	LEAQ 216(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 200(SP)
-	MOVQ R8, 208(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready4
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 296(SP)
-	LEAQ 296(SP), DI
-	MOVQ $0, R8
-ready4:
-	MOVQ DI, 280(SP)
-	MOVQ R8, 288(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial7
-whole5:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z3
-body6:
+	PREPARE_REPEATS_8
+	BEGIN_PASS_4
 	VSUBPD Z1, Z0, Z4
 	VFMADD231PD Z2, Z4, Z3
-	CMPQ CX, DX
-	JGE effects8
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole5
-partial7:
-	CMPQ CX, SI
-	JGE done9
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	MOVQ 280(SP), DI
-	MOVQ 288(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z3
-	JMP body6
-effects8:
-	MOVQ 0(SP), DI
-	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done9:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_5
+	BEGIN_PARTIAL_15
+	END_PARTIAL_15
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64LayerNorm(SB), 0, $40-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_11
 row:
 	VXORPD Z0, Z0, Z0
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
-	CMPQ CX, DX
-	JGE effects4
-	VADDPD Z0, Z1, Z0
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	VXORPD Z2, Z2, Z2
-	VBLENDMPD Z1, Z2, K1, Z2
-	VADDPD Z0, Z2, Z0
-done5:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z2
-	VADDPD Z2, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z2
-	VADDPD Z2, Z0, Z0
+	BEGIN_PASS_5
+	END_WHOLE_25
+	BEGIN_PARTIAL_16
+	END_PARTIAL_16
+done1:
+	ACROSS_LANES_10
 	VBROADCASTSD (Args_Scalars+8)(AX), Z1
 	VMULPD Z1, Z0, Z2
 	VBROADCASTSD (Args_Scalars+0)(AX), Z0
 	VDIVPD Z0, Z2, Z1
 	VXORPD Z0, Z0, Z0
 	VXORPD Z2, Z2, Z2
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-body7:
+	BEGIN_PASS_20
 	VSUBPD Z1, Z3, Z4
 	VMULPD Z4, Z4, Z3
 	CMPQ CX, DX
-	JGE effects9
+	JGE effects2
 	VADDPD Z0, Z4, Z0
 	VADDPD Z2, Z3, Z2
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
-	JLT whole6
-partial8:
+	JLT whole2
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	VXORPD Z5, Z5, Z5
 	VBLENDMPD Z4, Z5, K1, Z5
 	VADDPD Z0, Z5, Z0
 	VXORPD Z5, Z5, Z5
 	VBLENDMPD Z3, Z5, K1, Z5
 	VADDPD Z2, Z5, Z2
-done10:
-	VSHUFF64X2 $0x4e, Z0, Z0, Z5
-	VADDPD Z5, Z0, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z5
-	VADDPD Z5, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z5
-	VADDPD Z5, Z0, Z0
-	VSHUFF64X2 $0x4e, Z2, Z2, Z5
-	VADDPD Z5, Z2, Z2
-	VSHUFF64X2 $0xb1, Z2, Z2, Z5
-	VADDPD Z5, Z2, Z2
-	VPERMILPS $0x4e, Z2, Z5
-	VADDPD Z5, Z2, Z2
+done2:
+	ACROSS_LANES_15
+	ACROSS_LANES_16
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
 	VMULPD Z3, Z0, Z4
 	VBROADCASTSD (Args_Scalars+0)(AX), Z0
@@ -32911,7 +19498,7 @@ done10:
 	VBROADCASTSD (Args_Scalars+16)(AX), Z0
 	VADDPD Z0, Z4, Z2
 	VSQRTPD Z2, Z0
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VDIVPD Z0, Z2, Z4
 	MOVQ 16(SP), DI
 	VMOVSD X1, 0(DI)
@@ -32919,96 +19506,33 @@ done10:
 	VMOVSD X3, 8(DI)
 	MOVQ 16(SP), DI
 	VMOVSD X4, 16(DI)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-body12:
+	BEGIN_PASS_21
 	VSUBPD Z1, Z0, Z6
 	VSUBPD Z3, Z6, Z0
 	VMULPD Z4, Z0, Z6
 	VFMADD231PD Z2, Z6, Z5
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 0(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_11
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 24(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
 	MOVQ 32(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z5
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 0(SP), DI
 	VMOVUPD Z5, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64LayerNormBackward(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
+	BEGIN_13
 row:
 	MOVQ 16(SP), DI
 	VBROADCASTSD 0(DI), Z0
@@ -33018,21 +19542,7 @@ row:
 	VBROADCASTSD 16(DI), Z2
 	VXORPD Z3, Z3, Z3
 	VXORPD Z4, Z4, Z4
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z6
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z7
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z8
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z9
-body2:
+	BEGIN_PASS_22
 	VSUBPD Z0, Z6, Z10
 	VSUBPD Z1, Z10, Z6
 	VMULPD Z2, Z6, Z10
@@ -33041,7 +19551,7 @@ body2:
 	VFMADD231PD Z10, Z5, Z8
 	VADDPD Z5, Z9, Z10
 	CMPQ CX, DX
-	JGE effects4
+	JGE effects1
 	VADDPD Z3, Z6, Z3
 	VADDPD Z4, Z7, Z4
 	MOVQ 40(SP), DI
@@ -33051,9 +19561,9 @@ body2:
 	LEAQ 64(CX), CX
 	CMPQ CX, DX
 	JLT whole1
-partial3:
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 32(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z5
 	MOVQ 8(SP), DI
@@ -33064,8 +19574,8 @@ partial3:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z8
 	MOVQ 48(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z9
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	VXORPD Z5, Z5, Z5
 	VBLENDMPD Z6, Z5, K1, Z5
 	VADDPD Z3, Z5, Z3
@@ -33076,38 +19586,16 @@ effects4:
 	VMOVUPD Z8, K1, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMOVUPD Z10, K1, 0(DI)(CX*1)
-done5:
-	VSHUFF64X2 $0x4e, Z3, Z3, Z5
-	VADDPD Z5, Z3, Z3
-	VSHUFF64X2 $0xb1, Z3, Z3, Z5
-	VADDPD Z5, Z3, Z3
-	VPERMILPS $0x4e, Z3, Z5
-	VADDPD Z5, Z3, Z3
-	VSHUFF64X2 $0x4e, Z4, Z4, Z5
-	VADDPD Z5, Z4, Z4
-	VSHUFF64X2 $0xb1, Z4, Z4, Z5
-	VADDPD Z5, Z4, Z4
-	VPERMILPS $0x4e, Z4, Z5
-	VADDPD Z5, Z4, Z4
+done1:
+	ACROSS_LANES_17
+	ACROSS_LANES_18
 	VBROADCASTSD (Args_Scalars+8)(AX), Z5
 	VMULPD Z5, Z3, Z6
 	VBROADCASTSD (Args_Scalars+0)(AX), Z3
 	VDIVPD Z3, Z6, Z5
 	VBROADCASTSD (Args_Scalars+0)(AX), Z3
 	VDIVPD Z3, Z4, Z6
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z7
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z8
-body7:
+	BEGIN_PASS_23
 	VMULPD Z4, Z3, Z9
 	VSUBPD Z0, Z7, Z3
 	VSUBPD Z1, Z3, Z4
@@ -33116,16 +19604,10 @@ body7:
 	VFMADD231PD Z6, Z3, Z4
 	VSUBPD Z4, Z9, Z3
 	VFMADD231PD Z2, Z3, Z8
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 0(SP), DI
-	VMOVUPS Z8, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_12
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 32(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 24(SP), DI
@@ -33134,71 +19616,18 @@ partial8:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z7
 	MOVQ 56(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z8
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 0(SP), DI
 	VMOVUPD Z8, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_6
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MaxPool(SB), 0, $280-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
+	BEGIN_11
 row:
 	MOVQ 16(SP), DI
 	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
@@ -33236,23 +19665,7 @@ ready2:
 ready3:
 	MOVQ DI, 200(SP)
 	MOVQ R8, 208(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	BEGIN_PASS_24
 	VMAXPD Z0, Z2, Z3
 	VCMPPD $0, Z2, Z2, K2
 	VBLENDMPD Z3, Z2, K2, Z4
@@ -33262,18 +19675,10 @@ body5:
 	VBROADCASTSD (Args_Scalars+0)(AX), Z0
 	VCMPPD $0, Z2, Z2, K2
 	VBLENDMPD Z5, Z0, K2, Z1
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_13
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 40(SP), DI
 	MOVQ 48(SP), R8
 	ANDQ CX, R8
@@ -33286,128 +19691,32 @@ partial6:
 	MOVQ 208(SP), R8
 	ANDQ CX, R8
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
+	JMP body1
+effects1:
 	MOVQ 0(SP), DI
 	VMOVUPD Z4, K1, 0(DI)(CX*1)
 	MOVQ 8(SP), DI
 	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_4
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64MaxPoolBackward(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 48(SP)
-	LEAQ 48(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 32(SP)
-	MOVQ R8, 40(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 128(SP)
-	LEAQ 128(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 112(SP)
-	MOVQ R8, 120(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 208(SP)
-	LEAQ 208(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 192(SP)
-	MOVQ R8, 200(SP)
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial6
-whole4:
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS 0(DI)(R8*1), Z2
-body5:
+	PREPARE_REPEATS_7
+	BEGIN_PASS_25
 	VBROADCASTSD (Args_Scalars+0)(AX), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $0, Z3, Z0, K2
 	VBLENDMPD Z1, Z4, K2, Z5
 	VADDPD Z2, Z5, Z0
-	CMPQ CX, DX
-	JGE effects7
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole4
-partial6:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done8
+	JGE done1
 	MOVQ 192(SP), DI
 	MOVQ 200(SP), R8
 	ANDQ CX, R8
@@ -33420,430 +19729,313 @@ partial6:
 	MOVQ 40(SP), R8
 	ANDQ CX, R8
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
-	JMP body5
-effects7:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done8:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
+	BEGIN_12
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body2:
-	VBROADCASTSD constants<>+1056(SB), Z1
+	BEGIN_PASS_26
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VORPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z1
+	VBROADCASTSD constants<>+1008(SB), Z1
 	VMAXPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z3, Z2
 	VRNDSCALEPD $8, Z2, Z1
-	VBROADCASTSD constants<>+928(SB), Z2
+	VBROADCASTSD constants<>+1024(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
+	VBROADCASTSD constants<>+1032(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+960(SB), Z2
+	VBROADCASTSD constants<>+1056(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+1064(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+976(SB), Z2
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1120(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+992(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
 	VSCALEFPD Z1, Z4, Z2
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VADDPD Z0, Z2, Z1
 	VDIVPD Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
+	JMP body1
+	END_PARTIAL_11
+done1:
+	BEGIN_PASS_27
+	VBROADCASTSD constants<>+1264(SB), Z1
+	VORPD Z1, Z0, Z2
+	VBROADCASTSD constants<>+1008(SB), Z1
+	VMAXPD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1016(SB), Z1
+	VMULPD Z1, Z3, Z2
+	VRNDSCALEPD $8, Z2, Z1
+	VBROADCASTSD constants<>+1024(SB), Z2
+	VFMADD231PD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1032(SB), Z2
+	VFMADD231PD Z2, Z1, Z3
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1056(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1120(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+776(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VSCALEFPD Z1, Z4, Z2
+	VXORPD Z1, Z1, Z1
+	VBROADCASTSD constants<>+776(SB), Z3
+	VCMPPD $17, Z1, Z0, K2
+	VBLENDMPD Z2, Z3, K2, Z4
+	VBROADCASTSD constants<>+776(SB), Z0
+	VADDPD Z0, Z2, Z1
+	VDIVPD Z1, Z4, Z0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body7:
-	VBROADCASTSD constants<>+1056(SB), Z1
-	VORPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z1
-	VMAXPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+920(SB), Z1
-	VMULPD Z1, Z3, Z2
-	VRNDSCALEPD $8, Z2, Z1
-	VBROADCASTSD constants<>+928(SB), Z2
-	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
-	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+960(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+968(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+976(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+984(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+992(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VSCALEFPD Z1, Z4, Z2
-	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
-	VCMPPD $17, Z1, Z0, K2
-	VBLENDMPD Z2, Z3, K2, Z4
-	VBROADCASTSD constants<>+680(SB), Z0
-	VADDPD Z0, Z2, Z1
-	VDIVPD Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body12:
+	END_PARTIAL_19
+done2:
+	BEGIN_PASS_28
 	VADDPD Z0, Z0, Z1
-	VBROADCASTSD constants<>+1056(SB), Z2
+	VBROADCASTSD constants<>+1264(SB), Z2
 	VORPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1032(SB), Z1
+	VBROADCASTSD constants<>+1128(SB), Z1
 	VMAXPD Z3, Z1, Z2
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z2, Z3
 	VRNDSCALEPD $8, Z3, Z1
-	VBROADCASTSD constants<>+928(SB), Z3
+	VBROADCASTSD constants<>+1024(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+936(SB), Z3
+	VBROADCASTSD constants<>+1032(SB), Z3
 	VFMADD231PD Z3, Z1, Z2
-	VBROADCASTSD constants<>+1040(SB), Z3
-	VBROADCASTSD constants<>+944(SB), Z4
+	VBROADCASTSD constants<>+1136(SB), Z3
+	VBROADCASTSD constants<>+1040(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+952(SB), Z3
+	VBROADCASTSD constants<>+1048(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+960(SB), Z4
+	VBROADCASTSD constants<>+1056(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+968(SB), Z3
+	VBROADCASTSD constants<>+1064(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+976(SB), Z4
+	VBROADCASTSD constants<>+1072(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1080(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1088(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1096(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1104(SB), Z4
+	VFMADD231PD Z2, Z3, Z4
+	VBROADCASTSD constants<>+1112(SB), Z3
+	VFMADD231PD Z2, Z4, Z3
+	VBROADCASTSD constants<>+1120(SB), Z4
 	VFMADD231PD Z2, Z3, Z4
 	VBROADCASTSD constants<>+984(SB), Z3
 	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+992(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1000(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1008(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+1016(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
-	VBROADCASTSD constants<>+1024(SB), Z4
-	VFMADD231PD Z2, Z3, Z4
-	VBROADCASTSD constants<>+888(SB), Z3
-	VFMADD231PD Z2, Z4, Z3
 	VMULPD Z2, Z2, Z4
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+736(SB), Z3
+	VBROADCASTSD constants<>+832(SB), Z3
 	VADDPD Z3, Z1, Z4
 	VPSLLQ $52, Z4, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VSUBPD Z3, Z1, Z4
 	VFMADD231PD Z1, Z2, Z4
-	VBROADCASTSD constants<>+760(SB), Z1
+	VBROADCASTSD constants<>+856(SB), Z1
 	VADDPD Z1, Z4, Z2
 	VDIVPD Z2, Z4, Z1
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1056(SB), Z1
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VANDPD Z1, Z0, Z2
 	VORPD Z2, Z3, Z0
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 16(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_15
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 16(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 16(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done15:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial18
-whole16:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-body17:
-	VBROADCASTSD constants<>+1056(SB), Z1
+done3:
+	BEGIN_PASS_29
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VORPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+912(SB), Z1
+	VBROADCASTSD constants<>+1008(SB), Z1
 	VMAXPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z3, Z2
 	VRNDSCALEPD $8, Z2, Z1
-	VBROADCASTSD constants<>+928(SB), Z2
+	VBROADCASTSD constants<>+1024(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+936(SB), Z2
+	VBROADCASTSD constants<>+1032(SB), Z2
 	VFMADD231PD Z2, Z1, Z3
-	VBROADCASTSD constants<>+944(SB), Z2
-	VBROADCASTSD constants<>+952(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+960(SB), Z2
+	VBROADCASTSD constants<>+1056(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+1064(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+976(SB), Z2
+	VBROADCASTSD constants<>+1072(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1088(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1104(SB), Z2
+	VFMADD231PD Z3, Z4, Z2
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z2, Z4
+	VBROADCASTSD constants<>+1120(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+992(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1008(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+1024(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
-	VFMADD231PD Z3, Z4, Z2
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z3, Z2, Z4
 	VSCALEFPD Z1, Z4, Z2
 	VXORPD Z1, Z1, Z1
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VCMPPD $17, Z1, Z0, K2
 	VBLENDMPD Z2, Z3, K2, Z4
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VADDPD Z0, Z2, Z1
 	VDIVPD Z1, Z4, Z0
-	CMPQ CX, DX
-	JGE effects19
-	MOVQ 24(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole16
-partial18:
+	END_WHOLE_16
+partial4:
 	CMPQ CX, SI
-	JGE done20
+	JGE done4
 	MOVQ 24(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	JMP body17
-effects19:
+	JMP body4
+effects4:
 	MOVQ 24(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done20:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial23
-whole21:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body22:
+done4:
+	BEGIN_PASS_30
 	VMULPD Z3, Z2, Z5
 	VFMADD231PD Z1, Z0, Z5
 	VADDPD Z5, Z5, Z0
-	VBROADCASTSD constants<>+1056(SB), Z1
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VORPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+1032(SB), Z0
+	VBROADCASTSD constants<>+1128(SB), Z0
 	VMAXPD Z2, Z0, Z1
-	VBROADCASTSD constants<>+920(SB), Z0
+	VBROADCASTSD constants<>+1016(SB), Z0
 	VMULPD Z0, Z1, Z2
 	VRNDSCALEPD $8, Z2, Z0
-	VBROADCASTSD constants<>+928(SB), Z2
+	VBROADCASTSD constants<>+1024(SB), Z2
 	VFMADD231PD Z2, Z0, Z1
-	VBROADCASTSD constants<>+936(SB), Z2
+	VBROADCASTSD constants<>+1032(SB), Z2
 	VFMADD231PD Z2, Z0, Z1
-	VBROADCASTSD constants<>+1040(SB), Z2
-	VBROADCASTSD constants<>+944(SB), Z3
+	VBROADCASTSD constants<>+1136(SB), Z2
+	VBROADCASTSD constants<>+1040(SB), Z3
 	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+952(SB), Z2
+	VBROADCASTSD constants<>+1048(SB), Z2
 	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+960(SB), Z3
+	VBROADCASTSD constants<>+1056(SB), Z3
 	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+968(SB), Z2
+	VBROADCASTSD constants<>+1064(SB), Z2
 	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+976(SB), Z3
+	VBROADCASTSD constants<>+1072(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1080(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1088(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1096(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1104(SB), Z3
+	VFMADD231PD Z1, Z2, Z3
+	VBROADCASTSD constants<>+1112(SB), Z2
+	VFMADD231PD Z1, Z3, Z2
+	VBROADCASTSD constants<>+1120(SB), Z3
 	VFMADD231PD Z1, Z2, Z3
 	VBROADCASTSD constants<>+984(SB), Z2
 	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+992(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+1000(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+1008(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+1016(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
-	VBROADCASTSD constants<>+1024(SB), Z3
-	VFMADD231PD Z1, Z2, Z3
-	VBROADCASTSD constants<>+888(SB), Z2
-	VFMADD231PD Z1, Z3, Z2
 	VMULPD Z1, Z1, Z3
 	VFMADD231PD Z2, Z3, Z1
-	VBROADCASTSD constants<>+736(SB), Z2
+	VBROADCASTSD constants<>+832(SB), Z2
 	VADDPD Z2, Z0, Z3
 	VPSLLQ $52, Z3, Z0
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z2, Z0, Z3
 	VFMADD231PD Z0, Z1, Z3
-	VBROADCASTSD constants<>+760(SB), Z0
+	VBROADCASTSD constants<>+856(SB), Z0
 	VADDPD Z0, Z3, Z1
 	VDIVPD Z1, Z3, Z0
-	VBROADCASTSD constants<>+896(SB), Z1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+1056(SB), Z0
+	VBROADCASTSD constants<>+1264(SB), Z0
 	VANDPD Z0, Z5, Z1
 	VORPD Z1, Z2, Z0
 	VMULPD Z4, Z0, Z1
-	CMPQ CX, DX
-	JGE effects24
-	MOVQ 40(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole21
-partial23:
+	END_WHOLE_17
+partial5:
 	CMPQ CX, SI
-	JGE done25
+	JGE done5
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 32(SP), DI
@@ -33854,44 +20046,14 @@ partial23:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 24(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z4
-	JMP body22
-effects24:
+	JMP body5
+effects5:
 	MOVQ 40(SP), DI
 	VMOVUPD Z5, K1, 0(DI)(CX*1)
 	MOVQ 48(SP), DI
 	VMOVUPD Z1, K1, 0(DI)(CX*1)
-done25:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done5:
+	NEXT_ROW_5
 	VZEROUPPER
 	RET
 
@@ -33934,97 +20096,75 @@ TEXT ·avx512F64LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 88(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 96(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body2:
+	BEGIN_PASS_31
 	VADDPD Z2, Z1, Z5
 	VADDPD Z3, Z3, Z1
-	VBROADCASTSD constants<>+1056(SB), Z2
+	VBROADCASTSD constants<>+1264(SB), Z2
 	VORPD Z2, Z1, Z6
-	VBROADCASTSD constants<>+1032(SB), Z1
+	VBROADCASTSD constants<>+1128(SB), Z1
 	VMAXPD Z6, Z1, Z2
-	VBROADCASTSD constants<>+920(SB), Z1
+	VBROADCASTSD constants<>+1016(SB), Z1
 	VMULPD Z1, Z2, Z6
 	VRNDSCALEPD $8, Z6, Z1
-	VBROADCASTSD constants<>+928(SB), Z6
+	VBROADCASTSD constants<>+1024(SB), Z6
 	VFMADD231PD Z6, Z1, Z2
-	VBROADCASTSD constants<>+936(SB), Z6
+	VBROADCASTSD constants<>+1032(SB), Z6
 	VFMADD231PD Z6, Z1, Z2
-	VBROADCASTSD constants<>+1040(SB), Z6
-	VBROADCASTSD constants<>+944(SB), Z7
+	VBROADCASTSD constants<>+1136(SB), Z6
+	VBROADCASTSD constants<>+1040(SB), Z7
 	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+952(SB), Z6
+	VBROADCASTSD constants<>+1048(SB), Z6
 	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+960(SB), Z7
+	VBROADCASTSD constants<>+1056(SB), Z7
 	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+968(SB), Z6
+	VBROADCASTSD constants<>+1064(SB), Z6
 	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+976(SB), Z7
+	VBROADCASTSD constants<>+1072(SB), Z7
+	VFMADD231PD Z2, Z6, Z7
+	VBROADCASTSD constants<>+1080(SB), Z6
+	VFMADD231PD Z2, Z7, Z6
+	VBROADCASTSD constants<>+1088(SB), Z7
+	VFMADD231PD Z2, Z6, Z7
+	VBROADCASTSD constants<>+1096(SB), Z6
+	VFMADD231PD Z2, Z7, Z6
+	VBROADCASTSD constants<>+1104(SB), Z7
+	VFMADD231PD Z2, Z6, Z7
+	VBROADCASTSD constants<>+1112(SB), Z6
+	VFMADD231PD Z2, Z7, Z6
+	VBROADCASTSD constants<>+1120(SB), Z7
 	VFMADD231PD Z2, Z6, Z7
 	VBROADCASTSD constants<>+984(SB), Z6
 	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+992(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1000(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1008(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+1016(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
-	VBROADCASTSD constants<>+1024(SB), Z7
-	VFMADD231PD Z2, Z6, Z7
-	VBROADCASTSD constants<>+888(SB), Z6
-	VFMADD231PD Z2, Z7, Z6
 	VMULPD Z2, Z2, Z7
 	VFMADD231PD Z6, Z7, Z2
-	VBROADCASTSD constants<>+736(SB), Z6
+	VBROADCASTSD constants<>+832(SB), Z6
 	VADDPD Z6, Z1, Z7
 	VPSLLQ $52, Z7, Z1
-	VBROADCASTSD constants<>+680(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VSUBPD Z6, Z1, Z7
 	VFMADD231PD Z1, Z2, Z7
-	VBROADCASTSD constants<>+760(SB), Z1
+	VBROADCASTSD constants<>+856(SB), Z1
 	VADDPD Z1, Z7, Z2
 	VDIVPD Z2, Z7, Z1
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z6
-	VBROADCASTSD constants<>+1056(SB), Z1
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VANDPD Z1, Z3, Z2
 	VORPD Z2, Z6, Z1
 	VMULPD Z1, Z5, Z2
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VSUBPD Z0, Z3, Z6
 	VMULPD Z6, Z0, Z3
 	VMULPD Z3, Z2, Z6
 	VMULPD Z0, Z5, Z2
 	VMULPD Z1, Z1, Z0
-	VBROADCASTSD constants<>+680(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VSUBPD Z0, Z1, Z3
 	VFMADD231PD Z3, Z2, Z4
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 56(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Z4, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_18
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 24(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 88(SP), DI
@@ -34035,60 +20175,34 @@ partial3:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 80(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z4
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 56(SP), DI
 	VMOVUPD Z6, K1, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMOVUPD Z4, K1, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body7:
+done1:
+	BEGIN_PASS_32
 	VMULPD Z2, Z3, Z5
-	VBROADCASTSD constants<>+680(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VSUBPD Z0, Z6, Z7
 	VMULPD Z7, Z0, Z6
 	VMULPD Z6, Z5, Z7
 	VMULPD Z4, Z3, Z5
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VSUBPD Z1, Z4, Z6
 	VMULPD Z6, Z1, Z4
 	VMULPD Z4, Z5, Z6
 	VMULPD Z0, Z3, Z4
 	VMULPD Z2, Z2, Z0
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z0, Z2, Z5
 	VMULPD Z5, Z4, Z0
 	VMULPD Z1, Z3, Z2
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 32(SP), DI
-	VMOVUPS Z7, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	MOVQ 80(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
+	END_WHOLE_19
+partial2:
 	CMPQ CX, SI
-	JGE done10
+	JGE done2
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 8(SP), DI
@@ -34099,8 +20213,8 @@ partial8:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 64(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z4
-	JMP body7
-effects9:
+	JMP body2
+effects2:
 	MOVQ 32(SP), DI
 	VMOVUPD Z7, K1, 0(DI)(CX*1)
 	MOVQ 40(SP), DI
@@ -34109,330 +20223,195 @@ effects9:
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
 	MOVQ 80(SP), DI
 	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done10:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	MOVQ 88(SP), DI
-	MOVQ (Args_Operands+11*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 88(SP)
-	MOVQ 96(SP), DI
-	MOVQ (Args_Operands+12*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 96(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done2:
+	NEXT_ROW_9
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64GRU(SB), 0, $72-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
-	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 48(SP)
-	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 56(SP)
-	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 64(SP)
+	BEGIN_14
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
+	BEGIN_PASS_33
 	VADDPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+1056(SB), Z0
+	VBROADCASTSD constants<>+1264(SB), Z0
 	VORPD Z0, Z2, Z1
-	VBROADCASTSD constants<>+912(SB), Z0
+	VBROADCASTSD constants<>+1008(SB), Z0
 	VMAXPD Z1, Z0, Z3
-	VBROADCASTSD constants<>+920(SB), Z0
+	VBROADCASTSD constants<>+1016(SB), Z0
 	VMULPD Z0, Z3, Z1
 	VRNDSCALEPD $8, Z1, Z0
-	VBROADCASTSD constants<>+928(SB), Z1
+	VBROADCASTSD constants<>+1024(SB), Z1
 	VFMADD231PD Z1, Z0, Z3
-	VBROADCASTSD constants<>+936(SB), Z1
+	VBROADCASTSD constants<>+1032(SB), Z1
 	VFMADD231PD Z1, Z0, Z3
-	VBROADCASTSD constants<>+944(SB), Z1
-	VBROADCASTSD constants<>+952(SB), Z4
+	VBROADCASTSD constants<>+1040(SB), Z1
+	VBROADCASTSD constants<>+1048(SB), Z4
 	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+960(SB), Z1
+	VBROADCASTSD constants<>+1056(SB), Z1
 	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+968(SB), Z4
+	VBROADCASTSD constants<>+1064(SB), Z4
 	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+976(SB), Z1
+	VBROADCASTSD constants<>+1072(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1088(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1104(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1120(SB), Z1
 	VFMADD231PD Z3, Z4, Z1
 	VBROADCASTSD constants<>+984(SB), Z4
 	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+992(SB), Z1
+	VBROADCASTSD constants<>+776(SB), Z1
 	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+1008(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+1024(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+680(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VFMADD231PD Z3, Z1, Z4
 	VSCALEFPD Z0, Z4, Z1
 	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VCMPPD $17, Z0, Z2, K2
 	VBLENDMPD Z1, Z3, K2, Z4
-	VBROADCASTSD constants<>+680(SB), Z0
+	VBROADCASTSD constants<>+776(SB), Z0
 	VADDPD Z0, Z1, Z2
 	VDIVPD Z2, Z4, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 24(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
+	JMP body1
+	END_PARTIAL_11
+done1:
+	BEGIN_PASS_34
+	VADDPD Z1, Z0, Z2
+	VBROADCASTSD constants<>+1264(SB), Z0
+	VORPD Z0, Z2, Z1
+	VBROADCASTSD constants<>+1008(SB), Z0
+	VMAXPD Z1, Z0, Z3
+	VBROADCASTSD constants<>+1016(SB), Z0
+	VMULPD Z0, Z3, Z1
+	VRNDSCALEPD $8, Z1, Z0
+	VBROADCASTSD constants<>+1024(SB), Z1
+	VFMADD231PD Z1, Z0, Z3
+	VBROADCASTSD constants<>+1032(SB), Z1
+	VFMADD231PD Z1, Z0, Z3
+	VBROADCASTSD constants<>+1040(SB), Z1
+	VBROADCASTSD constants<>+1048(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1056(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+1064(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1072(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+1080(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1088(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+1096(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1104(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+1112(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+1120(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+984(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VBROADCASTSD constants<>+776(SB), Z1
+	VFMADD231PD Z3, Z4, Z1
+	VBROADCASTSD constants<>+776(SB), Z4
+	VFMADD231PD Z3, Z1, Z4
+	VSCALEFPD Z0, Z4, Z1
+	VXORPD Z0, Z0, Z0
+	VBROADCASTSD constants<>+776(SB), Z3
+	VCMPPD $17, Z0, Z2, K2
+	VBLENDMPD Z1, Z3, K2, Z4
+	VBROADCASTSD constants<>+776(SB), Z0
+	VADDPD Z0, Z1, Z2
+	VDIVPD Z2, Z4, Z0
+	END_WHOLE_14
+partial2:
+	CMPQ CX, SI
+	JGE done2
+	MOVQ 8(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 32(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial8
-whole6:
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 32(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body7:
-	VADDPD Z1, Z0, Z2
-	VBROADCASTSD constants<>+1056(SB), Z0
-	VORPD Z0, Z2, Z1
-	VBROADCASTSD constants<>+912(SB), Z0
-	VMAXPD Z1, Z0, Z3
-	VBROADCASTSD constants<>+920(SB), Z0
-	VMULPD Z0, Z3, Z1
-	VRNDSCALEPD $8, Z1, Z0
-	VBROADCASTSD constants<>+928(SB), Z1
-	VFMADD231PD Z1, Z0, Z3
-	VBROADCASTSD constants<>+936(SB), Z1
-	VFMADD231PD Z1, Z0, Z3
-	VBROADCASTSD constants<>+944(SB), Z1
-	VBROADCASTSD constants<>+952(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+960(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+968(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+976(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+984(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+992(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+1000(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+1008(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+1016(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+1024(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+888(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VBROADCASTSD constants<>+680(SB), Z1
-	VFMADD231PD Z3, Z4, Z1
-	VBROADCASTSD constants<>+680(SB), Z4
-	VFMADD231PD Z3, Z1, Z4
-	VSCALEFPD Z0, Z4, Z1
-	VXORPD Z0, Z0, Z0
-	VBROADCASTSD constants<>+680(SB), Z3
-	VCMPPD $17, Z0, Z2, K2
-	VBLENDMPD Z1, Z3, K2, Z4
-	VBROADCASTSD constants<>+680(SB), Z0
-	VADDPD Z0, Z1, Z2
-	VDIVPD Z2, Z4, Z0
-	CMPQ CX, DX
-	JGE effects9
-	MOVQ 8(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole6
-partial8:
-	CMPQ CX, SI
-	JGE done10
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 32(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body7
-effects9:
-	MOVQ 8(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done10:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial13
-whole11:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 40(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 48(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-body12:
+	END_PARTIAL_19
+done2:
+	BEGIN_PASS_35
 	VFMADD231PD Z1, Z0, Z2
 	VADDPD Z2, Z2, Z0
-	VBROADCASTSD constants<>+1056(SB), Z1
+	VBROADCASTSD constants<>+1264(SB), Z1
 	VORPD Z1, Z0, Z5
-	VBROADCASTSD constants<>+1032(SB), Z0
+	VBROADCASTSD constants<>+1128(SB), Z0
 	VMAXPD Z5, Z0, Z1
-	VBROADCASTSD constants<>+920(SB), Z0
+	VBROADCASTSD constants<>+1016(SB), Z0
 	VMULPD Z0, Z1, Z5
 	VRNDSCALEPD $8, Z5, Z0
-	VBROADCASTSD constants<>+928(SB), Z5
+	VBROADCASTSD constants<>+1024(SB), Z5
 	VFMADD231PD Z5, Z0, Z1
-	VBROADCASTSD constants<>+936(SB), Z5
+	VBROADCASTSD constants<>+1032(SB), Z5
 	VFMADD231PD Z5, Z0, Z1
-	VBROADCASTSD constants<>+1040(SB), Z5
-	VBROADCASTSD constants<>+944(SB), Z6
+	VBROADCASTSD constants<>+1136(SB), Z5
+	VBROADCASTSD constants<>+1040(SB), Z6
 	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+952(SB), Z5
+	VBROADCASTSD constants<>+1048(SB), Z5
 	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+960(SB), Z6
+	VBROADCASTSD constants<>+1056(SB), Z6
 	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+968(SB), Z5
+	VBROADCASTSD constants<>+1064(SB), Z5
 	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+976(SB), Z6
+	VBROADCASTSD constants<>+1072(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1080(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1088(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1096(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1104(SB), Z6
+	VFMADD231PD Z1, Z5, Z6
+	VBROADCASTSD constants<>+1112(SB), Z5
+	VFMADD231PD Z1, Z6, Z5
+	VBROADCASTSD constants<>+1120(SB), Z6
 	VFMADD231PD Z1, Z5, Z6
 	VBROADCASTSD constants<>+984(SB), Z5
 	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+992(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1000(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1008(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+1016(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
-	VBROADCASTSD constants<>+1024(SB), Z6
-	VFMADD231PD Z1, Z5, Z6
-	VBROADCASTSD constants<>+888(SB), Z5
-	VFMADD231PD Z1, Z6, Z5
 	VMULPD Z1, Z1, Z6
 	VFMADD231PD Z5, Z6, Z1
-	VBROADCASTSD constants<>+736(SB), Z5
+	VBROADCASTSD constants<>+832(SB), Z5
 	VADDPD Z5, Z0, Z6
 	VPSLLQ $52, Z6, Z0
-	VBROADCASTSD constants<>+680(SB), Z5
+	VBROADCASTSD constants<>+776(SB), Z5
 	VSUBPD Z5, Z0, Z6
 	VFMADD231PD Z0, Z1, Z6
-	VBROADCASTSD constants<>+760(SB), Z0
+	VBROADCASTSD constants<>+856(SB), Z0
 	VADDPD Z0, Z6, Z1
 	VDIVPD Z1, Z6, Z0
-	VBROADCASTSD constants<>+896(SB), Z1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z0, Z5
-	VBROADCASTSD constants<>+1056(SB), Z0
+	VBROADCASTSD constants<>+1264(SB), Z0
 	VANDPD Z0, Z2, Z1
 	VORPD Z1, Z5, Z0
 	VSUBPD Z0, Z3, Z1
 	VMOVAPS Z0, Z2
 	VFMADD231PD Z4, Z1, Z2
-	CMPQ CX, DX
-	JGE effects14
-	MOVQ 56(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	MOVQ 64(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole11
-partial13:
+	END_WHOLE_20
+partial3:
 	CMPQ CX, SI
-	JGE done15
+	JGE done3
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 16(SP), DI
@@ -34443,52 +20422,14 @@ partial13:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z4
-	JMP body12
-effects14:
+	JMP body3
+effects3:
 	MOVQ 56(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
 	MOVQ 64(SP), DI
 	VMOVUPD Z2, K1, 0(DI)(CX*1)
-done15:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done3:
+	NEXT_ROW_7
 	VZEROUPPER
 	RET
 
@@ -34527,64 +20468,32 @@ TEXT ·avx512F64GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 64(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 72(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-	MOVQ 80(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z4
-	MOVQ 56(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z5
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z6
-body2:
+	BEGIN_PASS_36
 	VADDPD Z4, Z3, Z7
 	VSUBPD Z2, Z5, Z3
 	VMULPD Z3, Z7, Z4
-	VBROADCASTSD constants<>+680(SB), Z3
+	VBROADCASTSD constants<>+776(SB), Z3
 	VSUBPD Z1, Z3, Z5
 	VMULPD Z5, Z1, Z3
 	VMULPD Z3, Z4, Z5
 	VMULPD Z1, Z7, Z3
-	VBROADCASTSD constants<>+680(SB), Z4
+	VBROADCASTSD constants<>+776(SB), Z4
 	VSUBPD Z1, Z4, Z8
 	VMULPD Z8, Z7, Z1
 	VMULPD Z2, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z2
+	VBROADCASTSD constants<>+776(SB), Z2
 	VSUBPD Z4, Z2, Z7
 	VMULPD Z7, Z1, Z2
 	VMULPD Z0, Z2, Z1
 	VMULPD Z6, Z2, Z4
-	VBROADCASTSD constants<>+680(SB), Z6
+	VBROADCASTSD constants<>+776(SB), Z6
 	VSUBPD Z0, Z6, Z7
 	VMULPD Z7, Z0, Z6
 	VMULPD Z6, Z4, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 32(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 72(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	MOVQ 48(SP), DI
-	VMOVUPS Z2, 0(DI)(CX*1)
-	MOVQ 40(SP), DI
-	VMOVUPS Z1, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_21
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 8(SP), DI
@@ -34599,8 +20508,8 @@ partial3:
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z5
 	MOVQ 16(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z6
-	JMP body2
-effects4:
+	JMP body1
+effects1:
 	MOVQ 32(SP), DI
 	VMOVUPD Z5, K1, 0(DI)(CX*1)
 	MOVQ 72(SP), DI
@@ -34611,83 +20520,16 @@ effects4:
 	VMOVUPD Z1, K1, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 32(SP)
-	MOVQ 40(SP), DI
-	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 40(SP)
-	MOVQ 48(SP), DI
-	MOVQ (Args_Operands+6*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 48(SP)
-	MOVQ 56(SP), DI
-	MOVQ (Args_Operands+7*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 56(SP)
-	MOVQ 64(SP), DI
-	MOVQ (Args_Operands+8*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 64(SP)
-	MOVQ 72(SP), DI
-	MOVQ (Args_Operands+9*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 72(SP)
-	MOVQ 80(SP), DI
-	MOVQ (Args_Operands+10*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 80(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_10
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
+	BEGIN_8
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-body2:
+	BEGIN_PASS_37
 	VBROADCASTSD (Args_Scalars+8)(AX), Z2
 	VMULPD Z0, Z2, Z3
 	VBROADCASTSD (Args_Scalars+8)(AX), Z2
@@ -34698,69 +20540,26 @@ body2:
 	VADDPD Z1, Z6, Z2
 	VBROADCASTSD (Args_Scalars+0)(AX), Z1
 	VFMADD231PD Z1, Z2, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
+	END_WHOLE_1
+partial1:
 	CMPQ CX, SI
-	JGE done5
+	JGE done1
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	JMP body2
-effects4:
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	JMP body1
+	END_PARTIAL_11
+done1:
+	NEXT_ROW_1
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_38
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
 	VMULPD Z0, Z3, Z4
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
@@ -34773,9 +20572,9 @@ body2:
 	VMULPD Z1, Z3, Z4
 	VBROADCASTSD (Args_Scalars+16)(AX), Z1
 	VFMADD231PD Z1, Z2, Z4
-	VBROADCASTSD constants<>+896(SB), Z1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z4, Z2
-	VBROADCASTSD constants<>+1504(SB), Z1
+	VBROADCASTSD constants<>+1728(SB), Z1
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z1, Z2, K2
 	VBLENDMPD Z5, Z4, K2, Z6
@@ -34785,83 +20584,19 @@ body2:
 	VFMADD231PD Z1, Z6, Z2
 	VBROADCASTSD (Args_Scalars+0)(AX), Z1
 	VFMADD231PD Z1, Z2, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMOVUPD Z6, K1, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_21
+	END_PARTIAL_20
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-body2:
+	BEGIN_PASS_39
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
 	VMULPD Z0, Z4, Z5
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
@@ -34874,9 +20609,9 @@ body2:
 	VMULPD Z1, Z4, Z5
 	VBROADCASTSD (Args_Scalars+16)(AX), Z1
 	VFMADD231PD Z1, Z2, Z5
-	VBROADCASTSD constants<>+896(SB), Z1
+	VBROADCASTSD constants<>+992(SB), Z1
 	VANDPD Z1, Z5, Z2
-	VBROADCASTSD constants<>+1504(SB), Z1
+	VBROADCASTSD constants<>+1728(SB), Z1
 	VXORPD Z6, Z6, Z6
 	VCMPPD $17, Z1, Z2, K2
 	VBLENDMPD Z6, Z5, K2, Z7
@@ -34885,9 +20620,9 @@ body2:
 	VMULPD Z4, Z2, Z1
 	VBROADCASTSD (Args_Scalars+32)(AX), Z2
 	VFMADD231PD Z2, Z3, Z1
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1504(SB), Z2
+	VBROADCASTSD constants<>+1728(SB), Z2
 	VXORPD Z4, Z4, Z4
 	VCMPPD $17, Z2, Z3, K2
 	VBLENDMPD Z4, Z1, K2, Z5
@@ -34900,89 +20635,25 @@ body2:
 	VMULPD Z2, Z0, Z3
 	VBROADCASTSD (Args_Scalars+0)(AX), Z0
 	VFMADD231PD Z0, Z1, Z3
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z3, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	MOVQ 24(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
-	JMP body2
-effects4:
+	END_WHOLE_23
+	BEGIN_PARTIAL_22
+effects1:
 	MOVQ 16(SP), DI
 	VMOVUPD Z7, K1, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMOVUPD Z5, K1, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMOVUPD Z3, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
+	BEGIN_9
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-body2:
+	BEGIN_PASS_38
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
 	VMULPD Z0, Z3, Z4
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
@@ -34996,9 +20667,9 @@ body2:
 	VMULPD Z3, Z4, Z1
 	VBROADCASTSD (Args_Scalars+16)(AX), Z4
 	VFMADD231PD Z4, Z2, Z1
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z4
-	VBROADCASTSD constants<>+1504(SB), Z2
+	VBROADCASTSD constants<>+1728(SB), Z2
 	VXORPD Z5, Z5, Z5
 	VCMPPD $17, Z2, Z4, K2
 	VBLENDMPD Z5, Z1, K2, Z6
@@ -35008,83 +20679,19 @@ body2:
 	VDIVPD Z4, Z3, Z1
 	VBROADCASTSD (Args_Scalars+0)(AX), Z2
 	VFMADD231PD Z2, Z1, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z6, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	JMP body2
-effects4:
-	MOVQ 16(SP), DI
-	VMOVUPD Z6, K1, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+	END_WHOLE_22
+	BEGIN_PARTIAL_21
+	END_PARTIAL_20
+done1:
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	MOVQ $-1, R14
-	BZHIQ R8, R14, R14
-	KMOVW R14, K1
-	IMULQ $8, SI
-	MOVQ $-64, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
+	BEGIN_10
 row:
-	MOVQ $0, CX
-	CMPQ CX, DX
-	JGE partial3
-whole1:
-	MOVQ 0(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z0
-	MOVQ 8(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z1
-	MOVQ 16(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z2
-	MOVQ 24(SP), DI
-	VMOVUPS 0(DI)(CX*1), Z3
-body2:
+	BEGIN_PASS_39
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
 	VMULPD Z0, Z4, Z5
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
@@ -35098,9 +20705,9 @@ body2:
 	VMULPD Z4, Z5, Z1
 	VBROADCASTSD (Args_Scalars+16)(AX), Z5
 	VFMADD231PD Z5, Z2, Z1
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z5
-	VBROADCASTSD constants<>+1504(SB), Z2
+	VBROADCASTSD constants<>+1728(SB), Z2
 	VXORPD Z6, Z6, Z6
 	VCMPPD $17, Z2, Z5, K2
 	VBLENDMPD Z6, Z1, K2, Z7
@@ -35110,64 +20717,25 @@ body2:
 	VDIVPD Z5, Z4, Z1
 	VBROADCASTSD (Args_Scalars+40)(AX), Z2
 	VFMADD231PD Z2, Z3, Z1
-	VBROADCASTSD constants<>+896(SB), Z2
+	VBROADCASTSD constants<>+992(SB), Z2
 	VANDPD Z2, Z1, Z3
-	VBROADCASTSD constants<>+1504(SB), Z2
+	VBROADCASTSD constants<>+1728(SB), Z2
 	VXORPD Z4, Z4, Z4
 	VCMPPD $17, Z2, Z3, K2
 	VBLENDMPD Z4, Z1, K2, Z5
 	VBROADCASTSD (Args_Scalars+0)(AX), Z1
 	VFMADD231PD Z1, Z5, Z0
-	CMPQ CX, DX
-	JGE effects4
-	MOVQ 16(SP), DI
-	VMOVUPS Z7, 0(DI)(CX*1)
-	MOVQ 24(SP), DI
-	VMOVUPS Z5, 0(DI)(CX*1)
-	MOVQ 0(SP), DI
-	VMOVUPS Z0, 0(DI)(CX*1)
-	LEAQ 64(CX), CX
-	CMPQ CX, DX
-	JLT whole1
-partial3:
-	CMPQ CX, SI
-	JGE done5
-	MOVQ 0(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
-	MOVQ 8(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
-	MOVQ 16(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
-	MOVQ 24(SP), DI
-	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
-	JMP body2
-effects4:
+	END_WHOLE_24
+	BEGIN_PARTIAL_22
+effects1:
 	MOVQ 16(SP), DI
 	VMOVUPD Z7, K1, 0(DI)(CX*1)
 	MOVQ 24(SP), DI
 	VMOVUPD Z5, K1, 0(DI)(CX*1)
 	MOVQ 0(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
-done5:
-	MOVQ 0(SP), DI
-	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 0(SP)
-	MOVQ 8(SP), DI
-	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 8(SP)
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 16(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8
-	LEAQ 0(DI)(R8*1), DI
-	MOVQ DI, 24(SP)
-	LEAQ -1(BX), BX
-	CMPQ BX, $0
-	JNE row
+done1:
+	NEXT_ROW_3
 	VZEROUPPER
 	RET
 
@@ -41243,53 +26811,53 @@ block:
 	LEAQ 0(R8)(SI*1), R8
 	VMOVUPS 0(R8), Z7
 	LEAQ 0(R8)(SI*1), R8
-	VMOVUPS constants<>+1512(SB), Z8
+	VMOVUPS constants<>+1736(SB), Z8
 	VPERMI2PD Z4, Z0, Z8
-	VMOVUPS constants<>+1576(SB), Z9
+	VMOVUPS constants<>+1800(SB), Z9
 	VPERMI2PD Z4, Z0, Z9
-	VMOVUPS constants<>+1512(SB), Z0
+	VMOVUPS constants<>+1736(SB), Z0
 	VPERMI2PD Z5, Z1, Z0
-	VMOVUPS constants<>+1576(SB), Z4
+	VMOVUPS constants<>+1800(SB), Z4
 	VPERMI2PD Z5, Z1, Z4
-	VMOVUPS constants<>+1512(SB), Z1
+	VMOVUPS constants<>+1736(SB), Z1
 	VPERMI2PD Z6, Z2, Z1
-	VMOVUPS constants<>+1576(SB), Z5
+	VMOVUPS constants<>+1800(SB), Z5
 	VPERMI2PD Z6, Z2, Z5
-	VMOVUPS constants<>+1512(SB), Z2
+	VMOVUPS constants<>+1736(SB), Z2
 	VPERMI2PD Z7, Z3, Z2
-	VMOVUPS constants<>+1576(SB), Z6
+	VMOVUPS constants<>+1800(SB), Z6
 	VPERMI2PD Z7, Z3, Z6
-	VMOVUPS constants<>+1512(SB), Z3
+	VMOVUPS constants<>+1736(SB), Z3
 	VPERMI2PD Z1, Z8, Z3
-	VMOVUPS constants<>+1576(SB), Z7
+	VMOVUPS constants<>+1800(SB), Z7
 	VPERMI2PD Z1, Z8, Z7
-	VMOVUPS constants<>+1512(SB), Z8
+	VMOVUPS constants<>+1736(SB), Z8
 	VPERMI2PD Z5, Z9, Z8
-	VMOVUPS constants<>+1576(SB), Z1
+	VMOVUPS constants<>+1800(SB), Z1
 	VPERMI2PD Z5, Z9, Z1
-	VMOVUPS constants<>+1512(SB), Z9
+	VMOVUPS constants<>+1736(SB), Z9
 	VPERMI2PD Z2, Z0, Z9
-	VMOVUPS constants<>+1576(SB), Z5
+	VMOVUPS constants<>+1800(SB), Z5
 	VPERMI2PD Z2, Z0, Z5
-	VMOVUPS constants<>+1512(SB), Z0
+	VMOVUPS constants<>+1736(SB), Z0
 	VPERMI2PD Z6, Z4, Z0
-	VMOVUPS constants<>+1576(SB), Z2
+	VMOVUPS constants<>+1800(SB), Z2
 	VPERMI2PD Z6, Z4, Z2
-	VMOVUPS constants<>+1512(SB), Z4
+	VMOVUPS constants<>+1736(SB), Z4
 	VPERMI2PD Z9, Z3, Z4
-	VMOVUPS constants<>+1576(SB), Z6
+	VMOVUPS constants<>+1800(SB), Z6
 	VPERMI2PD Z9, Z3, Z6
-	VMOVUPS constants<>+1512(SB), Z3
+	VMOVUPS constants<>+1736(SB), Z3
 	VPERMI2PD Z5, Z7, Z3
-	VMOVUPS constants<>+1576(SB), Z9
+	VMOVUPS constants<>+1800(SB), Z9
 	VPERMI2PD Z5, Z7, Z9
-	VMOVUPS constants<>+1512(SB), Z7
+	VMOVUPS constants<>+1736(SB), Z7
 	VPERMI2PD Z0, Z8, Z7
-	VMOVUPS constants<>+1576(SB), Z5
+	VMOVUPS constants<>+1800(SB), Z5
 	VPERMI2PD Z0, Z8, Z5
-	VMOVUPS constants<>+1512(SB), Z8
+	VMOVUPS constants<>+1736(SB), Z8
 	VPERMI2PD Z2, Z1, Z8
-	VMOVUPS constants<>+1576(SB), Z0
+	VMOVUPS constants<>+1800(SB), Z0
 	VPERMI2PD Z2, Z1, Z0
 	VMOVUPS Z4, 0(BX)
 	LEAQ 0(BX)(DX*1), BX
@@ -41311,6 +26879,33 @@ block:
 	LEAQ -1(DI), DI
 	CMPQ DI, $0
 	JNE block
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64Convert(SB), 0, $0-8
+	MOVQ a+0(FP), AX
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), CX
+	MOVQ (Args_Rows+0)(AX), DX
+	MOVQ (Args_Cols+0)(AX), DI
+	LEAQ -8(DI), DI
+row:
+	MOVQ $0, SI
+block:
+	VCVTPS2PD 0(CX)(SI*4), Z0
+	VMOVUPS Z0, 0(BX)(SI*8)
+	LEAQ 8(SI), SI
+	CMPQ SI, DI
+	JLT block
+	VCVTPS2PD 0(CX)(DI*4), Z0
+	VMOVUPS Z0, 0(BX)(DI*8)
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(BX)(R8*1), BX
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8
+	LEAQ 0(CX)(R8*1), CX
+	LEAQ -1(DX), DX
+	CMPQ DX, $0
+	JNE row
 	VZEROUPPER
 	RET
 
@@ -41384,174 +26979,202 @@ DATA constants<>+248(SB)/8, $0x000000003e2aaaab
 DATA constants<>+256(SB)/8, $0x00000000c2200000
 DATA constants<>+264(SB)/8, $0x0000000037d00d01
 DATA constants<>+272(SB)/8, $0x0000000033000000
-DATA constants<>+280(SB)/8, $0x0000000080000000
-DATA constants<>+288(SB)/8, $0x0000000040800000
-DATA constants<>+296(SB)/8, $0x0000000035dcf365
-DATA constants<>+304(SB)/8, $0x00000000b77a692e
-DATA constants<>+312(SB)/8, $0x0000000038fcd193
-DATA constants<>+320(SB)/8, $0x00000000ba6016da
-DATA constants<>+328(SB)/8, $0x000000003bab2de7
-DATA constants<>+336(SB)/8, $0x00000000bcdc1672
-DATA constants<>+344(SB)/8, $0x000000003de71791
-DATA constants<>+352(SB)/8, $0x00000000bec093a3
-DATA constants<>+360(SB)/8, $0x000000003f906ebb
-DATA constants<>+368(SB)/8, $0x0000000041f00000
-DATA constants<>+376(SB)/8, $0x00000000b684b2f7
-DATA constants<>+384(SB)/8, $0x0000000038b087a6
-DATA constants<>+392(SB)/8, $0x00000000b882a550
-DATA constants<>+400(SB)/8, $0x00000000ba1cddee
-DATA constants<>+408(SB)/8, $0x000000003a5eecfc
-DATA constants<>+416(SB)/8, $0x000000003b4868a4
-DATA constants<>+424(SB)/8, $0x00000000bbd467ba
-DATA constants<>+432(SB)/8, $0x00000000bcb0275a
-DATA constants<>+440(SB)/8, $0x000000003d1544b4
-DATA constants<>+448(SB)/8, $0x000000003e8f16e2
-DATA constants<>+456(SB)/8, $0x000000003f2fe9c3
-DATA constants<>+464(SB)/8, $0x000000003f82c339
-DATA constants<>+472(SB)/8, $0x000000003f400000
-DATA constants<>+480(SB)/8, $0x00000000bf906ebb
-DATA constants<>+488(SB)/8, $0x00000000bf000000
-DATA constants<>+496(SB)/8, $0x00000000bf3504f3
-DATA constants<>+504(SB)/8, $0x000000003ecc422a
-DATA constants<>+512(SB)/8, $0x000000003d922279
-DATA constants<>+520(SB)/8, $0x000000003fcc422a
-DATA constants<>+528(SB)/8, $0x000000003e5b33b6
-DATA constants<>+536(SB)/8, $0x00000000c2ae0000
-DATA constants<>+544(SB)/8, $0x0000000003800000
-DATA constants<>+552(SB)/8, $0x0000001000000000
-DATA constants<>+560(SB)/8, $0x0000001100000001
-DATA constants<>+568(SB)/8, $0x0000001200000002
-DATA constants<>+576(SB)/8, $0x0000001300000003
-DATA constants<>+584(SB)/8, $0x0000001400000004
-DATA constants<>+592(SB)/8, $0x0000001500000005
-DATA constants<>+600(SB)/8, $0x0000001600000006
-DATA constants<>+608(SB)/8, $0x0000001700000007
-DATA constants<>+616(SB)/8, $0x0000001800000008
-DATA constants<>+624(SB)/8, $0x0000001900000009
-DATA constants<>+632(SB)/8, $0x0000001a0000000a
-DATA constants<>+640(SB)/8, $0x0000001b0000000b
-DATA constants<>+648(SB)/8, $0x0000001c0000000c
-DATA constants<>+656(SB)/8, $0x0000001d0000000d
-DATA constants<>+664(SB)/8, $0x0000001e0000000e
-DATA constants<>+672(SB)/8, $0x0000001f0000000f
-DATA constants<>+680(SB)/8, $0x3ff0000000000000
-DATA constants<>+688(SB)/8, $0xbff0000000000000
-DATA constants<>+696(SB)/8, $0x43b0000000000000
-DATA constants<>+704(SB)/8, $0x0010000000000000
-DATA constants<>+712(SB)/8, $0x00095f619980c433
-DATA constants<>+720(SB)/8, $0x4330000000000000
-DATA constants<>+728(SB)/8, $0x433000000000043b
-DATA constants<>+736(SB)/8, $0x43300000000003ff
-DATA constants<>+744(SB)/8, $0x000fffffffffffff
-DATA constants<>+752(SB)/8, $0x3fe6a09e667f3bcd
-DATA constants<>+760(SB)/8, $0x4000000000000000
-DATA constants<>+768(SB)/8, $0x3fb8618618618618
-DATA constants<>+776(SB)/8, $0x3fbaf286bca1af28
-DATA constants<>+784(SB)/8, $0x3fbe1e1e1e1e1e1e
-DATA constants<>+792(SB)/8, $0x3fc1111111111111
-DATA constants<>+800(SB)/8, $0x3fc3b13b13b13b14
-DATA constants<>+808(SB)/8, $0x3fc745d1745d1746
-DATA constants<>+816(SB)/8, $0x3fcc71c71c71c71c
-DATA constants<>+824(SB)/8, $0x3fd2492492492492
-DATA constants<>+832(SB)/8, $0x3fd999999999999a
-DATA constants<>+840(SB)/8, $0x3fe5555555555555
-DATA constants<>+848(SB)/8, $0x3dea39ef35793c76
-DATA constants<>+856(SB)/8, $0x3fe62e42fee00000
-DATA constants<>+864(SB)/8, $0x7ff0000000000000
-DATA constants<>+872(SB)/8, $0xfff0000000000000
-DATA constants<>+880(SB)/8, $0x7ff8000000000001
-DATA constants<>+888(SB)/8, $0x3fe0000000000000
-DATA constants<>+896(SB)/8, $0x7fffffffffffffff
-DATA constants<>+904(SB)/8, $0x4086300000000000
-DATA constants<>+912(SB)/8, $0xc087500000000000
-DATA constants<>+920(SB)/8, $0x3ff71547652b82fe
-DATA constants<>+928(SB)/8, $0xbfe62e42fee00000
-DATA constants<>+936(SB)/8, $0xbdea39ef35793c76
-DATA constants<>+944(SB)/8, $0x3de6124613a86d09
-DATA constants<>+952(SB)/8, $0x3e21eed8eff8d898
-DATA constants<>+960(SB)/8, $0x3e5ae64567f544e4
-DATA constants<>+968(SB)/8, $0x3e927e4fb7789f5c
-DATA constants<>+976(SB)/8, $0x3ec71de3a556c734
-DATA constants<>+984(SB)/8, $0x3efa01a01a01a01a
-DATA constants<>+992(SB)/8, $0x3f2a01a01a01a01a
-DATA constants<>+1000(SB)/8, $0x3f56c16c16c16c17
-DATA constants<>+1008(SB)/8, $0x3f81111111111111
-DATA constants<>+1016(SB)/8, $0x3fa5555555555555
-DATA constants<>+1024(SB)/8, $0x3fc5555555555555
-DATA constants<>+1032(SB)/8, $0xc044000000000000
-DATA constants<>+1040(SB)/8, $0x3da93974a8c07c9d
-DATA constants<>+1048(SB)/8, $0x3c90000000000000
-DATA constants<>+1056(SB)/8, $0x8000000000000000
-DATA constants<>+1064(SB)/8, $0x4010000000000000
-DATA constants<>+1072(SB)/8, $0xbd1f56f071a885ce
-DATA constants<>+1080(SB)/8, $0x3d5f683ae4a97007
-DATA constants<>+1088(SB)/8, $0xbd9d8453cb0c46e9
-DATA constants<>+1096(SB)/8, $0x3dd9e6ad5e55a731
-DATA constants<>+1104(SB)/8, $0xbe151d7181c5d36d
-DATA constants<>+1112(SB)/8, $0x3e4fcc5720624c1b
-DATA constants<>+1120(SB)/8, $0xbe85f742ec43e71a
-DATA constants<>+1128(SB)/8, $0x3ebb9e6c9dc651a3
-DATA constants<>+1136(SB)/8, $0xbeef4d25c3e0c2ec
-DATA constants<>+1144(SB)/8, $0x3f1f9a326f9b89b7
-DATA constants<>+1152(SB)/8, $0xbf4c02db40040b86
-DATA constants<>+1160(SB)/8, $0x3f7565bcd0e6a53e
-DATA constants<>+1168(SB)/8, $0xbf9b82ce31288b50
-DATA constants<>+1176(SB)/8, $0x3fbce2f21a042be2
-DATA constants<>+1184(SB)/8, $0xbfd812746b0379e7
-DATA constants<>+1192(SB)/8, $0x3ff20dd750429b6d
-DATA constants<>+1200(SB)/8, $0x403e000000000000
-DATA constants<>+1208(SB)/8, $0xbe0b64bf945a62f1
-DATA constants<>+1216(SB)/8, $0x3e24c90e7f58b10e
-DATA constants<>+1224(SB)/8, $0x3e2c0ae2ce5068cd
-DATA constants<>+1232(SB)/8, $0xbe54fe25742916fa
-DATA constants<>+1240(SB)/8, $0x3e46140797791c50
-DATA constants<>+1248(SB)/8, $0x3e6f477a7455d201
-DATA constants<>+1256(SB)/8, $0xbe7dc73472d19b4f
-DATA constants<>+1264(SB)/8, $0xbe2fc1a8fb110096
-DATA constants<>+1272(SB)/8, $0x3e95ce6f26f77d39
-DATA constants<>+1280(SB)/8, $0xbea326df26ad2d2f
-DATA constants<>+1288(SB)/8, $0xbe23e281208507a3
-DATA constants<>+1296(SB)/8, $0x3ec0ca657857a2d5
-DATA constants<>+1304(SB)/8, $0xbece90b9e9055412
-DATA constants<>+1312(SB)/8, $0xbeb2e209878a6f5b
-DATA constants<>+1320(SB)/8, $0x3ef0e768a43696f8
-DATA constants<>+1328(SB)/8, $0xbef6c00485f63de8
-DATA constants<>+1336(SB)/8, $0xbf01e7624d5802c4
-DATA constants<>+1344(SB)/8, $0x3f22efa1f529749d
-DATA constants<>+1352(SB)/8, $0xbf020541bb7ad8c1
-DATA constants<>+1360(SB)/8, $0xbf45ba437dd72ede
-DATA constants<>+1368(SB)/8, $0x3f4b6fbf9a947e97
-DATA constants<>+1376(SB)/8, $0x3f69517bb6df7ec5
-DATA constants<>+1384(SB)/8, $0xbf7a89eaff883396
-DATA constants<>+1392(SB)/8, $0xbf9606e415526233
-DATA constants<>+1400(SB)/8, $0x3fa2a88e6107d634
-DATA constants<>+1408(SB)/8, $0x3fd1e2deea6b1164
-DATA constants<>+1416(SB)/8, $0x3fe5fd386754eff9
-DATA constants<>+1424(SB)/8, $0x3ff058671b52c776
-DATA constants<>+1432(SB)/8, $0x3fe8000000000000
-DATA constants<>+1440(SB)/8, $0xbff20dd750429b6d
-DATA constants<>+1448(SB)/8, $0xbfe0000000000000
-DATA constants<>+1456(SB)/8, $0xbfe6a09e667f3bcd
-DATA constants<>+1464(SB)/8, $0x3fd9884533d43651
-DATA constants<>+1472(SB)/8, $0x3fb2444f2a4d8b4b
-DATA constants<>+1480(SB)/8, $0x3ff9884533d43651
-DATA constants<>+1488(SB)/8, $0x3fcb6676bf7450f0
-DATA constants<>+1496(SB)/8, $0xc086200000000000
-DATA constants<>+1504(SB)/8, $0x0170000000000000
-DATA constants<>+1512(SB)/8, $0x0000000000000000
-DATA constants<>+1520(SB)/8, $0x0000000000000008
-DATA constants<>+1528(SB)/8, $0x0000000000000001
-DATA constants<>+1536(SB)/8, $0x0000000000000009
-DATA constants<>+1544(SB)/8, $0x0000000000000002
-DATA constants<>+1552(SB)/8, $0x000000000000000a
-DATA constants<>+1560(SB)/8, $0x0000000000000003
-DATA constants<>+1568(SB)/8, $0x000000000000000b
-DATA constants<>+1576(SB)/8, $0x0000000000000004
-DATA constants<>+1584(SB)/8, $0x000000000000000c
-DATA constants<>+1592(SB)/8, $0x0000000000000005
-DATA constants<>+1600(SB)/8, $0x000000000000000d
-DATA constants<>+1608(SB)/8, $0x0000000000000006
-DATA constants<>+1616(SB)/8, $0x000000000000000e
-DATA constants<>+1624(SB)/8, $0x0000000000000007
-DATA constants<>+1632(SB)/8, $0x000000000000000f
-GLOBL constants<>(SB), RODATA|NOPTR, $1640
+DATA constants<>+280(SB)/8, $0x000000003f22f983
+DATA constants<>+288(SB)/8, $0x00000000bfc90fdb
+DATA constants<>+296(SB)/8, $0x00000000333bbd2e
+DATA constants<>+304(SB)/8, $0x0000000026f72ced
+DATA constants<>+312(SB)/8, $0x000000003638ef1d
+DATA constants<>+320(SB)/8, $0x00000000b9500d01
+DATA constants<>+328(SB)/8, $0x00000000be2aaaab
+DATA constants<>+336(SB)/8, $0x00000000b493f27e
+DATA constants<>+344(SB)/8, $0x00000000bab60b61
+DATA constants<>+352(SB)/8, $0x00000000bf000000
+DATA constants<>+360(SB)/8, $0x0000000080000000
+DATA constants<>+368(SB)/8, $0x0000000049800000
+DATA constants<>+376(SB)/8, $0x000000004b000001
+DATA constants<>+384(SB)/8, $0x0000000040800000
+DATA constants<>+392(SB)/8, $0x0000000035dcf365
+DATA constants<>+400(SB)/8, $0x00000000b77a692e
+DATA constants<>+408(SB)/8, $0x0000000038fcd193
+DATA constants<>+416(SB)/8, $0x00000000ba6016da
+DATA constants<>+424(SB)/8, $0x000000003bab2de7
+DATA constants<>+432(SB)/8, $0x00000000bcdc1672
+DATA constants<>+440(SB)/8, $0x000000003de71791
+DATA constants<>+448(SB)/8, $0x00000000bec093a3
+DATA constants<>+456(SB)/8, $0x000000003f906ebb
+DATA constants<>+464(SB)/8, $0x0000000041f00000
+DATA constants<>+472(SB)/8, $0x00000000b684b2f7
+DATA constants<>+480(SB)/8, $0x0000000038b087a6
+DATA constants<>+488(SB)/8, $0x00000000b882a550
+DATA constants<>+496(SB)/8, $0x00000000ba1cddee
+DATA constants<>+504(SB)/8, $0x000000003a5eecfc
+DATA constants<>+512(SB)/8, $0x000000003b4868a4
+DATA constants<>+520(SB)/8, $0x00000000bbd467ba
+DATA constants<>+528(SB)/8, $0x00000000bcb0275a
+DATA constants<>+536(SB)/8, $0x000000003d1544b4
+DATA constants<>+544(SB)/8, $0x000000003e8f16e2
+DATA constants<>+552(SB)/8, $0x000000003f2fe9c3
+DATA constants<>+560(SB)/8, $0x000000003f82c339
+DATA constants<>+568(SB)/8, $0x00000000bee66666
+DATA constants<>+576(SB)/8, $0x000000003f400000
+DATA constants<>+584(SB)/8, $0x00000000bf906ebb
+DATA constants<>+592(SB)/8, $0x00000000bf3504f3
+DATA constants<>+600(SB)/8, $0x000000003ecc422a
+DATA constants<>+608(SB)/8, $0x000000003d922279
+DATA constants<>+616(SB)/8, $0x000000003fcc422a
+DATA constants<>+624(SB)/8, $0x000000003e5b33b6
+DATA constants<>+632(SB)/8, $0x00000000c2ae0000
+DATA constants<>+640(SB)/8, $0x0000000003800000
+DATA constants<>+648(SB)/8, $0x0000001000000000
+DATA constants<>+656(SB)/8, $0x0000001100000001
+DATA constants<>+664(SB)/8, $0x0000001200000002
+DATA constants<>+672(SB)/8, $0x0000001300000003
+DATA constants<>+680(SB)/8, $0x0000001400000004
+DATA constants<>+688(SB)/8, $0x0000001500000005
+DATA constants<>+696(SB)/8, $0x0000001600000006
+DATA constants<>+704(SB)/8, $0x0000001700000007
+DATA constants<>+712(SB)/8, $0x0000001800000008
+DATA constants<>+720(SB)/8, $0x0000001900000009
+DATA constants<>+728(SB)/8, $0x0000001a0000000a
+DATA constants<>+736(SB)/8, $0x0000001b0000000b
+DATA constants<>+744(SB)/8, $0x0000001c0000000c
+DATA constants<>+752(SB)/8, $0x0000001d0000000d
+DATA constants<>+760(SB)/8, $0x0000001e0000000e
+DATA constants<>+768(SB)/8, $0x0000001f0000000f
+DATA constants<>+776(SB)/8, $0x3ff0000000000000
+DATA constants<>+784(SB)/8, $0xbff0000000000000
+DATA constants<>+792(SB)/8, $0x43b0000000000000
+DATA constants<>+800(SB)/8, $0x0010000000000000
+DATA constants<>+808(SB)/8, $0x00095f619980c433
+DATA constants<>+816(SB)/8, $0x4330000000000000
+DATA constants<>+824(SB)/8, $0x433000000000043b
+DATA constants<>+832(SB)/8, $0x43300000000003ff
+DATA constants<>+840(SB)/8, $0x000fffffffffffff
+DATA constants<>+848(SB)/8, $0x3fe6a09e667f3bcd
+DATA constants<>+856(SB)/8, $0x4000000000000000
+DATA constants<>+864(SB)/8, $0x3fb8618618618618
+DATA constants<>+872(SB)/8, $0x3fbaf286bca1af28
+DATA constants<>+880(SB)/8, $0x3fbe1e1e1e1e1e1e
+DATA constants<>+888(SB)/8, $0x3fc1111111111111
+DATA constants<>+896(SB)/8, $0x3fc3b13b13b13b14
+DATA constants<>+904(SB)/8, $0x3fc745d1745d1746
+DATA constants<>+912(SB)/8, $0x3fcc71c71c71c71c
+DATA constants<>+920(SB)/8, $0x3fd2492492492492
+DATA constants<>+928(SB)/8, $0x3fd999999999999a
+DATA constants<>+936(SB)/8, $0x3fe5555555555555
+DATA constants<>+944(SB)/8, $0x3dea39ef35793c76
+DATA constants<>+952(SB)/8, $0x3fe62e42fee00000
+DATA constants<>+960(SB)/8, $0x7ff0000000000000
+DATA constants<>+968(SB)/8, $0xfff0000000000000
+DATA constants<>+976(SB)/8, $0x7ff8000000000001
+DATA constants<>+984(SB)/8, $0x3fe0000000000000
+DATA constants<>+992(SB)/8, $0x7fffffffffffffff
+DATA constants<>+1000(SB)/8, $0x4086300000000000
+DATA constants<>+1008(SB)/8, $0xc087500000000000
+DATA constants<>+1016(SB)/8, $0x3ff71547652b82fe
+DATA constants<>+1024(SB)/8, $0xbfe62e42fee00000
+DATA constants<>+1032(SB)/8, $0xbdea39ef35793c76
+DATA constants<>+1040(SB)/8, $0x3de6124613a86d09
+DATA constants<>+1048(SB)/8, $0x3e21eed8eff8d898
+DATA constants<>+1056(SB)/8, $0x3e5ae64567f544e4
+DATA constants<>+1064(SB)/8, $0x3e927e4fb7789f5c
+DATA constants<>+1072(SB)/8, $0x3ec71de3a556c734
+DATA constants<>+1080(SB)/8, $0x3efa01a01a01a01a
+DATA constants<>+1088(SB)/8, $0x3f2a01a01a01a01a
+DATA constants<>+1096(SB)/8, $0x3f56c16c16c16c17
+DATA constants<>+1104(SB)/8, $0x3f81111111111111
+DATA constants<>+1112(SB)/8, $0x3fa5555555555555
+DATA constants<>+1120(SB)/8, $0x3fc5555555555555
+DATA constants<>+1128(SB)/8, $0xc044000000000000
+DATA constants<>+1136(SB)/8, $0x3da93974a8c07c9d
+DATA constants<>+1144(SB)/8, $0x3c90000000000000
+DATA constants<>+1152(SB)/8, $0x3fe45f306dc9c883
+DATA constants<>+1160(SB)/8, $0xbff921fb54442d18
+DATA constants<>+1168(SB)/8, $0xbc91a62633145c07
+DATA constants<>+1176(SB)/8, $0x391f1976b7ed8fbc
+DATA constants<>+1184(SB)/8, $0x3ce952c77030ad4a
+DATA constants<>+1192(SB)/8, $0xbd6ae7f3e733b81f
+DATA constants<>+1200(SB)/8, $0xbe5ae64567f544e4
+DATA constants<>+1208(SB)/8, $0xbf2a01a01a01a01a
+DATA constants<>+1216(SB)/8, $0xbfc5555555555555
+DATA constants<>+1224(SB)/8, $0x3d2ae7f3e733b81f
+DATA constants<>+1232(SB)/8, $0xbda93974a8c07c9d
+DATA constants<>+1240(SB)/8, $0xbe927e4fb7789f5c
+DATA constants<>+1248(SB)/8, $0xbf56c16c16c16c17
+DATA constants<>+1256(SB)/8, $0xbfe0000000000000
+DATA constants<>+1264(SB)/8, $0x8000000000000000
+DATA constants<>+1272(SB)/8, $0x4270000000000000
+DATA constants<>+1280(SB)/8, $0x4330000000000001
+DATA constants<>+1288(SB)/8, $0x4010000000000000
+DATA constants<>+1296(SB)/8, $0xbd1f56f071a885ce
+DATA constants<>+1304(SB)/8, $0x3d5f683ae4a97007
+DATA constants<>+1312(SB)/8, $0xbd9d8453cb0c46e9
+DATA constants<>+1320(SB)/8, $0x3dd9e6ad5e55a731
+DATA constants<>+1328(SB)/8, $0xbe151d7181c5d36d
+DATA constants<>+1336(SB)/8, $0x3e4fcc5720624c1b
+DATA constants<>+1344(SB)/8, $0xbe85f742ec43e71a
+DATA constants<>+1352(SB)/8, $0x3ebb9e6c9dc651a3
+DATA constants<>+1360(SB)/8, $0xbeef4d25c3e0c2ec
+DATA constants<>+1368(SB)/8, $0x3f1f9a326f9b89b7
+DATA constants<>+1376(SB)/8, $0xbf4c02db40040b86
+DATA constants<>+1384(SB)/8, $0x3f7565bcd0e6a53e
+DATA constants<>+1392(SB)/8, $0xbf9b82ce31288b50
+DATA constants<>+1400(SB)/8, $0x3fbce2f21a042be2
+DATA constants<>+1408(SB)/8, $0xbfd812746b0379e7
+DATA constants<>+1416(SB)/8, $0x3ff20dd750429b6d
+DATA constants<>+1424(SB)/8, $0x403e000000000000
+DATA constants<>+1432(SB)/8, $0xbe0b64bf945a62f1
+DATA constants<>+1440(SB)/8, $0x3e24c90e7f58b10e
+DATA constants<>+1448(SB)/8, $0x3e2c0ae2ce5068cd
+DATA constants<>+1456(SB)/8, $0xbe54fe25742916fa
+DATA constants<>+1464(SB)/8, $0x3e46140797791c50
+DATA constants<>+1472(SB)/8, $0x3e6f477a7455d201
+DATA constants<>+1480(SB)/8, $0xbe7dc73472d19b4f
+DATA constants<>+1488(SB)/8, $0xbe2fc1a8fb110096
+DATA constants<>+1496(SB)/8, $0x3e95ce6f26f77d39
+DATA constants<>+1504(SB)/8, $0xbea326df26ad2d2f
+DATA constants<>+1512(SB)/8, $0xbe23e281208507a3
+DATA constants<>+1520(SB)/8, $0x3ec0ca657857a2d5
+DATA constants<>+1528(SB)/8, $0xbece90b9e9055412
+DATA constants<>+1536(SB)/8, $0xbeb2e209878a6f5b
+DATA constants<>+1544(SB)/8, $0x3ef0e768a43696f8
+DATA constants<>+1552(SB)/8, $0xbef6c00485f63de8
+DATA constants<>+1560(SB)/8, $0xbf01e7624d5802c4
+DATA constants<>+1568(SB)/8, $0x3f22efa1f529749d
+DATA constants<>+1576(SB)/8, $0xbf020541bb7ad8c1
+DATA constants<>+1584(SB)/8, $0xbf45ba437dd72ede
+DATA constants<>+1592(SB)/8, $0x3f4b6fbf9a947e97
+DATA constants<>+1600(SB)/8, $0x3f69517bb6df7ec5
+DATA constants<>+1608(SB)/8, $0xbf7a89eaff883396
+DATA constants<>+1616(SB)/8, $0xbf9606e415526233
+DATA constants<>+1624(SB)/8, $0x3fa2a88e6107d634
+DATA constants<>+1632(SB)/8, $0x3fd1e2deea6b1164
+DATA constants<>+1640(SB)/8, $0x3fe5fd386754eff9
+DATA constants<>+1648(SB)/8, $0x3ff058671b52c776
+DATA constants<>+1656(SB)/8, $0xbfdccccccccccccd
+DATA constants<>+1664(SB)/8, $0x3fe8000000000000
+DATA constants<>+1672(SB)/8, $0xbff20dd750429b6d
+DATA constants<>+1680(SB)/8, $0xbfe6a09e667f3bcd
+DATA constants<>+1688(SB)/8, $0x3fd9884533d43651
+DATA constants<>+1696(SB)/8, $0x3fb2444f2a4d8b4b
+DATA constants<>+1704(SB)/8, $0x3ff9884533d43651
+DATA constants<>+1712(SB)/8, $0x3fcb6676bf7450f0
+DATA constants<>+1720(SB)/8, $0xc086200000000000
+DATA constants<>+1728(SB)/8, $0x0170000000000000
+DATA constants<>+1736(SB)/8, $0x0000000000000000
+DATA constants<>+1744(SB)/8, $0x0000000000000008
+DATA constants<>+1752(SB)/8, $0x0000000000000001
+DATA constants<>+1760(SB)/8, $0x0000000000000009
+DATA constants<>+1768(SB)/8, $0x0000000000000002
+DATA constants<>+1776(SB)/8, $0x000000000000000a
+DATA constants<>+1784(SB)/8, $0x0000000000000003
+DATA constants<>+1792(SB)/8, $0x000000000000000b
+DATA constants<>+1800(SB)/8, $0x0000000000000004
+DATA constants<>+1808(SB)/8, $0x000000000000000c
+DATA constants<>+1816(SB)/8, $0x0000000000000005
+DATA constants<>+1824(SB)/8, $0x000000000000000d
+DATA constants<>+1832(SB)/8, $0x0000000000000006
+DATA constants<>+1840(SB)/8, $0x000000000000000e
+DATA constants<>+1848(SB)/8, $0x0000000000000007
+DATA constants<>+1856(SB)/8, $0x000000000000000f
+GLOBL constants<>(SB), RODATA|NOPTR, $1864

@@ -28,6 +28,9 @@ type Set struct {
 	Tiles []TileFamily
 	// Transpose turns square blocks of Lanes rows; nil in portable Go.
 	Transpose func(*TransposeArgs)
+	// Convert copies rows of the other type. Operands: out, x. Cols is at least
+	// the float64 set's Lanes. It is nil in portable Go.
+	Convert func(*Args)
 	// Peak runs Depth rounds of PeakChains independent multiply-adds; nil in portable Go.
 	Peak func(*TileArgs)
 	// DotRows and DotCols are the shape of the largest Dot kernel.
@@ -49,6 +52,10 @@ func Forward(f elementwise.Func) ID { return 4 * ID(f) }
 // Backward returns the kernel for f.Rule(operand). Its operands are the result,
 // then the variables that the rule uses.
 func Backward(f elementwise.Func, operand int) ID { return Forward(f) + 1 + ID(operand) }
+
+// Declines reports whether the kernels for f and for its rules may give NaN for
+// an argument that is too large for them. The caller computes those elements.
+func Declines(f elementwise.Func) bool { return f == elementwise.Sin || f == elementwise.Cos }
 
 // MaxOperands is the most operands that a row kernel takes.
 const MaxOperands = 14

@@ -21,14 +21,14 @@ var neonF32 = Set{
 		4*elementwise.Maximum + 1:      neonF32MapMaximumRule0,
 		4*elementwise.Maximum + 2:      neonF32MapMaximumRule1,
 		4 * elementwise.Minimum:        neonF32MapMinimum,
-		4*elementwise.Minimum + 1:      neonF32MapMinimumRule0,
-		4*elementwise.Minimum + 2:      neonF32MapMinimumRule1,
+		4*elementwise.Minimum + 1:      neonF32MapMaximumRule1,
+		4*elementwise.Minimum + 2:      neonF32MapMaximumRule0,
 		4*elementwise.Hypot + 1:        neonF32MapHypotRule0,
-		4*elementwise.Hypot + 2:        neonF32MapHypotRule1,
-		4 * elementwise.AtLeast:        neonF32MapAtLeast,
+		4*elementwise.Hypot + 2:        neonF32MapHypotRule0,
+		4 * elementwise.AtLeast:        neonF32MapMaximum,
 		4*elementwise.AtLeast + 1:      neonF32MapAtLeastRule0,
 		4*elementwise.AtLeast + 2:      neonF32MapAtLeastRule1,
-		4 * elementwise.AtMost:         neonF32MapAtMost,
+		4 * elementwise.AtMost:         neonF32MapMinimum,
 		4*elementwise.AtMost + 1:       neonF32MapAtMostRule0,
 		4*elementwise.AtMost + 2:       neonF32MapAtMostRule1,
 		4 * elementwise.Less:           neonF32MapLess,
@@ -53,9 +53,13 @@ var neonF32 = Set{
 		4 * elementwise.Expm1:          neonF32MapExpm1,
 		4*elementwise.Expm1 + 1:        neonF32MapExpm1Rule0,
 		4 * elementwise.Log:            neonF32MapLog,
-		4*elementwise.Log + 1:          neonF32MapLogRule0,
+		4*elementwise.Log + 1:          neonF32MapDivRule0,
 		4 * elementwise.Log1p:          neonF32MapLog1p,
 		4*elementwise.Log1p + 1:        neonF32MapLog1pRule0,
+		4 * elementwise.Sin:            neonF32MapSin,
+		4*elementwise.Sin + 1:          neonF32MapSinRule0,
+		4 * elementwise.Cos:            neonF32MapCos,
+		4*elementwise.Cos + 1:          neonF32MapCosRule0,
 		4*elementwise.Tan + 1:          neonF32MapTanRule0,
 		4*elementwise.Asin + 1:         neonF32MapAsinRule0,
 		4*elementwise.Acos + 1:         neonF32MapAcosRule0,
@@ -149,7 +153,7 @@ var neonF32 = Set{
 			neonF32Tile7x4,
 			neonF32Tile8x4,
 		}},
-		{MinCols: 1, MaxCols: 4, ByHeight: []func(*TileArgs){
+		{MinCols: 1, MaxCols: 3, ByHeight: []func(*TileArgs){
 			neonF32Tile1x1,
 			neonF32Tile2x1,
 			neonF32Tile3x1,
@@ -161,6 +165,7 @@ var neonF32 = Set{
 		}},
 	},
 	Transpose: neonF32Transpose,
+	Convert:   neonF32Convert,
 	Peak:      neonF32Peak,
 }
 
@@ -176,14 +181,9 @@ func neonF32MapMaximum(a *Args)
 func neonF32MapMaximumRule0(a *Args)
 func neonF32MapMaximumRule1(a *Args)
 func neonF32MapMinimum(a *Args)
-func neonF32MapMinimumRule0(a *Args)
-func neonF32MapMinimumRule1(a *Args)
 func neonF32MapHypotRule0(a *Args)
-func neonF32MapHypotRule1(a *Args)
-func neonF32MapAtLeast(a *Args)
 func neonF32MapAtLeastRule0(a *Args)
 func neonF32MapAtLeastRule1(a *Args)
-func neonF32MapAtMost(a *Args)
 func neonF32MapAtMostRule0(a *Args)
 func neonF32MapAtMostRule1(a *Args)
 func neonF32MapLess(a *Args)
@@ -208,9 +208,12 @@ func neonF32MapExp(a *Args)
 func neonF32MapExpm1(a *Args)
 func neonF32MapExpm1Rule0(a *Args)
 func neonF32MapLog(a *Args)
-func neonF32MapLogRule0(a *Args)
 func neonF32MapLog1p(a *Args)
 func neonF32MapLog1pRule0(a *Args)
+func neonF32MapSin(a *Args)
+func neonF32MapSinRule0(a *Args)
+func neonF32MapCos(a *Args)
+func neonF32MapCosRule0(a *Args)
 func neonF32MapTanRule0(a *Args)
 func neonF32MapAsinRule0(a *Args)
 func neonF32MapAcosRule0(a *Args)
@@ -303,6 +306,7 @@ func neonF32Tile6x1(a *TileArgs)
 func neonF32Tile7x1(a *TileArgs)
 func neonF32Tile8x1(a *TileArgs)
 func neonF32Transpose(a *TransposeArgs)
+func neonF32Convert(a *Args)
 func neonF32Peak(a *TileArgs)
 
 var neonF64 = Set{
@@ -320,14 +324,14 @@ var neonF64 = Set{
 		4*elementwise.Maximum + 1:      neonF64MapMaximumRule0,
 		4*elementwise.Maximum + 2:      neonF64MapMaximumRule1,
 		4 * elementwise.Minimum:        neonF64MapMinimum,
-		4*elementwise.Minimum + 1:      neonF64MapMinimumRule0,
-		4*elementwise.Minimum + 2:      neonF64MapMinimumRule1,
+		4*elementwise.Minimum + 1:      neonF64MapMaximumRule1,
+		4*elementwise.Minimum + 2:      neonF64MapMaximumRule0,
 		4*elementwise.Hypot + 1:        neonF64MapHypotRule0,
-		4*elementwise.Hypot + 2:        neonF64MapHypotRule1,
-		4 * elementwise.AtLeast:        neonF64MapAtLeast,
+		4*elementwise.Hypot + 2:        neonF64MapHypotRule0,
+		4 * elementwise.AtLeast:        neonF64MapMaximum,
 		4*elementwise.AtLeast + 1:      neonF64MapAtLeastRule0,
 		4*elementwise.AtLeast + 2:      neonF64MapAtLeastRule1,
-		4 * elementwise.AtMost:         neonF64MapAtMost,
+		4 * elementwise.AtMost:         neonF64MapMinimum,
 		4*elementwise.AtMost + 1:       neonF64MapAtMostRule0,
 		4*elementwise.AtMost + 2:       neonF64MapAtMostRule1,
 		4 * elementwise.Less:           neonF64MapLess,
@@ -352,9 +356,13 @@ var neonF64 = Set{
 		4 * elementwise.Expm1:          neonF64MapExpm1,
 		4*elementwise.Expm1 + 1:        neonF64MapExpm1Rule0,
 		4 * elementwise.Log:            neonF64MapLog,
-		4*elementwise.Log + 1:          neonF64MapLogRule0,
+		4*elementwise.Log + 1:          neonF64MapDivRule0,
 		4 * elementwise.Log1p:          neonF64MapLog1p,
 		4*elementwise.Log1p + 1:        neonF64MapLog1pRule0,
+		4 * elementwise.Sin:            neonF64MapSin,
+		4*elementwise.Sin + 1:          neonF64MapSinRule0,
+		4 * elementwise.Cos:            neonF64MapCos,
+		4*elementwise.Cos + 1:          neonF64MapCosRule0,
 		4*elementwise.Tan + 1:          neonF64MapTanRule0,
 		4*elementwise.Asin + 1:         neonF64MapAsinRule0,
 		4*elementwise.Acos + 1:         neonF64MapAcosRule0,
@@ -448,7 +456,7 @@ var neonF64 = Set{
 			neonF64Tile7x2,
 			neonF64Tile8x2,
 		}},
-		{MinCols: 1, MaxCols: 2, ByHeight: []func(*TileArgs){
+		{MinCols: 1, MaxCols: 1, ByHeight: []func(*TileArgs){
 			neonF64Tile1x1,
 			neonF64Tile2x1,
 			neonF64Tile3x1,
@@ -460,6 +468,7 @@ var neonF64 = Set{
 		}},
 	},
 	Transpose: neonF64Transpose,
+	Convert:   neonF64Convert,
 	Peak:      neonF64Peak,
 }
 
@@ -475,14 +484,9 @@ func neonF64MapMaximum(a *Args)
 func neonF64MapMaximumRule0(a *Args)
 func neonF64MapMaximumRule1(a *Args)
 func neonF64MapMinimum(a *Args)
-func neonF64MapMinimumRule0(a *Args)
-func neonF64MapMinimumRule1(a *Args)
 func neonF64MapHypotRule0(a *Args)
-func neonF64MapHypotRule1(a *Args)
-func neonF64MapAtLeast(a *Args)
 func neonF64MapAtLeastRule0(a *Args)
 func neonF64MapAtLeastRule1(a *Args)
-func neonF64MapAtMost(a *Args)
 func neonF64MapAtMostRule0(a *Args)
 func neonF64MapAtMostRule1(a *Args)
 func neonF64MapLess(a *Args)
@@ -507,9 +511,12 @@ func neonF64MapExp(a *Args)
 func neonF64MapExpm1(a *Args)
 func neonF64MapExpm1Rule0(a *Args)
 func neonF64MapLog(a *Args)
-func neonF64MapLogRule0(a *Args)
 func neonF64MapLog1p(a *Args)
 func neonF64MapLog1pRule0(a *Args)
+func neonF64MapSin(a *Args)
+func neonF64MapSinRule0(a *Args)
+func neonF64MapCos(a *Args)
+func neonF64MapCosRule0(a *Args)
 func neonF64MapTanRule0(a *Args)
 func neonF64MapAsinRule0(a *Args)
 func neonF64MapAcosRule0(a *Args)
@@ -602,4 +609,5 @@ func neonF64Tile6x1(a *TileArgs)
 func neonF64Tile7x1(a *TileArgs)
 func neonF64Tile8x1(a *TileArgs)
 func neonF64Transpose(a *TransposeArgs)
+func neonF64Convert(a *Args)
 func neonF64Peak(a *TileArgs)

@@ -59,6 +59,10 @@ func portableRows[T float]() *Set {
 			4*elementwise.Log + 1:          goMapLogRule0[T],
 			4 * elementwise.Log1p:          goMapLog1p[T],
 			4*elementwise.Log1p + 1:        goMapLog1pRule0[T],
+			4 * elementwise.Sin:            goMapSin[T],
+			4*elementwise.Sin + 1:          goMapSinRule0[T],
+			4 * elementwise.Cos:            goMapCos[T],
+			4*elementwise.Cos + 1:          goMapCosRule0[T],
 			4*elementwise.Tan + 1:          goMapTanRule0[T],
 			4*elementwise.Asin + 1:         goMapAsinRule0[T],
 			4*elementwise.Acos + 1:         goMapAcosRule0[T],
@@ -850,6 +854,63 @@ func goMapLog1pRule0[T float](a *Args) {
 			v2 := *at[T](p2, i*step2)
 			v3 := v1 + T(1)
 			v4 := T(1) / v3
+			v5 := T(v2 * v4)
+			v6 := pick(v2 == T(0), T(0), v5)
+			*at[T](p0, i*size[T]()) = v6
+		}
+	}
+}
+
+func goMapSin[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Sin, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
+func goMapSinRule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := call(elementwise.Cos, v1)
+			v4 := T(v2 * v3)
+			v5 := pick(v2 == T(0), T(0), v4)
+			*at[T](p0, i*size[T]()) = v5
+		}
+	}
+}
+
+func goMapCos[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Cos, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
+func goMapCosRule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := call(elementwise.Sin, v1)
+			v4 := T(v3 * T(-1))
 			v5 := T(v2 * v4)
 			v6 := pick(v2 == T(0), T(0), v5)
 			*at[T](p0, i*size[T]()) = v6

@@ -48,6 +48,8 @@ func describeUnary(f ew.Func) func(vec) vec {
 		ew.Expm1:        expm1,
 		ew.Log:          log,
 		ew.Log1p:        log1p,
+		ew.Sin:          sin,
+		ew.Cos:          cos,
 		ew.Tanh:         tanh,
 		ew.Sigmoid:      sigmoid,
 		ew.SigmoidSlope: sigmoidSlope,

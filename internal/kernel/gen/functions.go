@@ -46,6 +46,9 @@ func polynomial(x vec, terms int, coefficient func(i int) float64) vec {
 	return sum
 }
 
+// alternating returns (−1)ⁱ.
+func alternating(i int) float64 { return float64(1 - i%2*2) }
+
 func inverseFactorial(n int) float64 {
 	product := 1.0
 	for ; n > 1; n-- {
@@ -72,24 +75,33 @@ func (p *program) expTerms() int { return choose(p, 8, 14) }
 
 func exp(x vec) vec { return expOfNegative(x.atMost(x.p.byType(89, 710))) }
 
+// expFloor is an argument whose exponential rounds to 0.
+func (p *program) expFloor() vec { return p.byType(-105, -746) }
+
 // expOfNegative is exp without the guard against overflow.
 func expOfNegative(x vec) vec {
-	p := x.p
-	n, r := reduceLn2(x.atLeast(p.byType(-105, -746)))
-	series := polynomial(r, p.expTerms(), inverseFactorial)
-	if p.target.hasScale {
-		return series.with(opScale, n)
+	n, r := reduceLn2(x.atLeast(x.p.expFloor()))
+	return timesPowerOfTwo(polynomial(r, x.p.expTerms(), inverseFactorial), n)
+}
+
+func timesPowerOfTwo(x, n vec) vec {
+	if x.p.target.hasScale {
+		return x.with(opScale, n)
 	}
 	// Two factors reach the denormals and the largest numbers, which one cannot.
-	half := n.mul(p.num(0.5)).with(opRound)
-	return series.mul(powerOfTwo(half)).mul(powerOfTwo(n.sub(half)))
+	half := n.mul(x.p.num(0.5)).with(opRound)
+	return x.mul(powerOfTwo(half)).mul(powerOfTwo(n.sub(half)))
+}
+
+func expm1OfReduced(r vec) vec {
+	tail := polynomial(r, r.p.expTerms()-1, func(i int) float64 { return inverseFactorial(i + 2) })
+	return r.mul(r).fma(tail, r)
 }
 
 // expm1Parts returns n and s such that eˣ = 2ⁿ·(1 + s).
 func expm1Parts(x vec) (n, s vec) {
 	n, r := reduceLn2(x.atLeast(x.p.num(-40)))
-	tail := polynomial(r, x.p.expTerms()-1, func(i int) float64 { return inverseFactorial(i + 2) })
-	return n, r.mul(r).fma(tail, r)
+	return n, expm1OfReduced(r)
 }
 
 func expm1(x vec) vec {
@@ -153,15 +165,19 @@ func log1p(x vec) vec {
 func erfcOfPositive(x vec) vec {
 	p := x.p
 	x = x.atMost(p.num(30))
-	denominator := x.add(p.num(2))
-	u := p.num(2).sub(x).div(denominator)
+	two := p.num(2)
+	denominator := x.add(two)
+	near := denominator.sub(two) // the argument for which the denominator is exact
+	u := two.sub(near).div(denominator)
 	fit := scaledErfcFit(choose(p, 12, 28))
 	scaled := polynomial(u, len(fit), func(i int) float64 { return fit[i] }).div(denominator)
-	// The exponential magnifies the rounding error of x², so that is put back.
+	// The exponential magnifies the rounding error of x², so that is put back,
+	// along with the step from near to x: the slope of ln(t·P) is about −0.45(1 + u).
 	negated := negativeAbs(x)
 	square := x.mul(negated)
-	lost := x.fma(negated, abs(square))
-	return scaled.fma(lost, scaled).mul(expOfNegative(square))
+	lost := x.sub(near).fma(u.fma(p.num(-0.45), p.num(-0.45)), x.fma(negated, abs(square)))
+	n, r := reduceLn2(square.atLeast(p.expFloor()))
+	return timesPowerOfTwo(scaled.fma(expm1OfReduced(r.add(lost)), scaled), n)
 }
 
 func erfc(x vec) vec {
@@ -173,7 +189,7 @@ func erf(x vec) vec {
 	p := x.p
 	magnitude := abs(x)
 	series := polynomial(x.mul(x), choose(p, 9, 16), func(i int) float64 {
-		return float64(1-i%2*2) * (2 / math.SqrtPi) * inverseFactorial(i) / float64(2*i+1)
+		return alternating(i) * (2 / math.SqrtPi) * inverseFactorial(i) / float64(2*i+1)
 	})
 	return withSignOf(magnitude.ifLess(p.num(0.75), series.mul(magnitude), p.num(1).sub(erfcOfPositive(magnitude))), x)
 }

@@ -1,10 +1,6 @@
 package main
 
-import (
-	"bytes"
-	"fmt"
-	"slices"
-)
+import "fmt"
 
 // A machine writes one instruction set's assembly for one element type. The
 // loops in rows.go and tile.go are written once against it.
@@ -42,6 +38,8 @@ type machine interface {
 	swap(dst, src vreg, bytes int)
 	// zip interleaves the lanes of a and b, overwriting a and b.
 	zip(low, high, a, b vreg)
+	// convert copies as many elements as a vector of float64 holds, from the other type.
+	convert(to, from address)
 }
 
 // isa is an instruction set's row of numbers.
@@ -52,7 +50,9 @@ type isa struct {
 	vectorBytes int
 	registers   int // free for values; those above are the machine's own
 	hasScale    bool
-	tiles       []tileShape
+	// partialByLane means no masks: a partial vector has at least one lane and never all.
+	partialByLane bool
+	tiles         []tileShape
 }
 
 // tileShape is a family of tiles: up to rows by vectors, the last vector perhaps partial.
@@ -111,37 +111,6 @@ func (a address) displacement() string {
 	return fmt.Sprint(a.offset)
 }
 
-// listing is an assembly file in the making.
-type listing struct {
-	bytes.Buffer
-	constants []uint64
-	labels    int
-}
-
-func (l *listing) line(format string, args ...any) { fmt.Fprintf(l, "\t"+format+"\n", args...) }
-func (l *listing) label(name string)               { fmt.Fprintf(l, "%s:\n", name) }
-
-func (l *listing) text(name string, frameBytes int) {
-	l.labels = 0
-	fmt.Fprintf(l, "\nTEXT ·%s(SB), 0, $%d-8\n", name, frameBytes)
-}
-
-func (l *listing) newLabel(purpose string) string {
-	l.labels++
-	return fmt.Sprint(purpose, l.labels)
-}
-
-// table returns the byte offset of consecutive words in the file's constants.
-func (l *listing) table(words ...uint64) int {
-	for i := range len(l.constants) - len(words) + 1 {
-		if slices.Equal(l.constants[i:i+len(words)], words) {
-			return 8 * i
-		}
-	}
-	l.constants = append(l.constants, words...)
-	return 8 * (len(l.constants) - len(words))
-}
-
 // lanesTable is table for a vector whose lanes are given by a function.
 func (s *isa) lanesTable(count int, lane func(i int) uint64) int {
 	words := make([]uint64, count*s.bits/64)
@@ -149,15 +118,6 @@ func (s *isa) lanesTable(count int, lane func(i int) uint64) int {
 		words[i*s.bits/64] |= (lane(i) & (1<<s.bits - 1)) << (i * s.bits % 64)
 	}
 	return s.table(words...)
-}
-
-func (l *listing) finish() []byte {
-	l.WriteString("\n")
-	for i, word := range l.constants {
-		fmt.Fprintf(l, "DATA constants<>+%d(SB)/8, $%#016x\n", 8*i, word)
-	}
-	fmt.Fprintf(l, "GLOBL constants<>(SB), RODATA|NOPTR, $%d\n", 8*len(l.constants))
-	return l.Bytes()
 }
 
 // addField adds the integer at from to the one at to, through two free registers.

@@ -2,7 +2,8 @@
 // folder, from one description of each kernel.
 //
 // A row kernel is described as Go code over symbolic vectors (program.go), in
-// elementwise.go, functions.go, reductions.go, layers.go and optimizers.go.
+// elementwise.go, functions.go, trigonometry.go, reductions.go, layers.go and
+// optimizers.go.
 // rows.go and tile.go lay out the loops against a machine: x86.go or neon.go.
 package main
 
@@ -48,20 +49,24 @@ const (
 func generate() map[string][]byte {
 	namedKernels := slices.Concat(reductionKernels(), layerKernels(), optimizerKernels())
 	kernels := slices.Concat(elementwiseKernels(), namedKernels)
-	files := map[string][]byte{"ids_gen.go": identifiers(namedKernels), "portable_gen.go": portableFile(kernels)}
+	files := map[string][]byte{
+		"ids_gen.go":             identifiers(namedKernels),
+		"portable_gen.go":        portableFile(kernels),
+		"signatures_gen_test.go": signatures(kernels),
+	}
 	for _, set := range []struct {
 		name, arch string
 		machine    func(bits int, out *listing) machine
 	}{{"avx512", "amd64", avx512}, {"avx2", "amd64", avx2}, {"neon", "arm64", neon}} {
 		const header = generated + "//go:build !purego\n\n"
-		assembly, declarations := &listing{}, &bytes.Buffer{}
-		assembly.WriteString(header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n")
+		assembly, declarations := newListing(), &bytes.Buffer{}
 		declarations.WriteString(header + "package kernel\n\nimport " + importTable + "\n")
 		for _, bits := range []int{32, 64} {
 			writeSet(set.machine(bits, assembly), kernels, declarations)
 		}
 		stem := set.name + "_gen_" + set.arch
-		files[stem+".s"], files[stem+".go"] = assembly.finish(), formatted(declarations)
+		files[stem+".s"] = assembly.finish(header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n")
+		files[stem+".go"] = formatted(declarations)
 	}
 	return files
 }
@@ -96,11 +101,13 @@ func setFields(out *bytes.Buffer, name string, lanes int, t target, kernels []de
 	fmt.Fprintln(out, "},")
 }
 
+var portableTarget = target{bits: 64, portable: true}
+
 func portableFile(kernels []description) []byte {
 	out := bytes.NewBufferString(generated + "package kernel\n\nimport (\n\"math\"\n\n" + importTable + "\n)\n\n")
 	var functions bytes.Buffer
 	fmt.Fprintln(out, "func portableRows[T float]() *Set {\nreturn &Set{")
-	setFields(out, "go", 1, target{bits: 64, portable: true}, kernels, func(name string, p *program) string {
+	setFields(out, "go", 1, portableTarget, kernels, func(name string, p *program) string {
 		writeGo(&functions, "go"+name, p)
 		return "go" + name + "[T]"
 	})
@@ -111,15 +118,17 @@ func portableFile(kernels []description) []byte {
 func writeSet(m machine, kernels []description, out *bytes.Buffer) {
 	s := m.info()
 	var functions bytes.Buffer
-	declare := func(name, argument string) string {
-		fmt.Fprintf(&functions, "func %s%s(a *%s)\n", s.suffix(), name, argument)
-		return s.suffix() + name
+	define := func(name, argument string, write func(m machine, name string)) string {
+		name = s.suffix() + name
+		defined := s.function(name, func() { write(m, name) })
+		if defined == name {
+			fmt.Fprintf(&functions, "func %s(a *%s)\n", name, argument)
+		}
+		return defined
 	}
 	fmt.Fprintf(out, "\nvar %s = Set{\n", s.suffix())
 	setFields(out, s.name, s.lanes(), s.target(), kernels, func(name string, p *program) string {
-		name = declare(name, "Args")
-		writeRows(m, name, p)
-		return name
+		return define(name, "Args", func(m machine, name string) { writeRows(m, name, p) })
 	})
 	fmt.Fprintln(out, "Tiles: []TileFamily{")
 	for _, shape := range s.tiles {
@@ -128,16 +137,19 @@ func writeSet(m machine, kernels []description, out *bytes.Buffer) {
 		if shape.partial {
 			least -= s.lanes() - 1
 		}
+		if shape.partial && s.partialByLane {
+			most--
+		}
 		fmt.Fprintf(out, "{MinCols: %d, MaxCols: %d, ByHeight: []func(*TileArgs){\n", least, most)
 		for rows := 1; rows <= shape.rows; rows++ {
-			name := declare(fmt.Sprintf("Tile%dx%d", rows, least), "TileArgs")
-			writeTile(m, name, tileShape{rows, shape.vectors, shape.partial})
-			fmt.Fprintf(out, "%s,\n", name)
+			fmt.Fprintf(out, "%s,\n", define(fmt.Sprintf("Tile%dx%d", rows, least), "TileArgs", func(m machine, name string) {
+				writeTile(m, name, tileShape{rows, shape.vectors, shape.partial})
+			}))
 		}
 		fmt.Fprintln(out, "}},")
 	}
-	transpose, peak := declare("Transpose", "TransposeArgs"), declare("Peak", "TileArgs")
-	writeTranspose(m, transpose)
-	writePeak(m, peak)
-	fmt.Fprintf(out, "},\nTranspose: %s,\nPeak: %s,\n}\n\n%s", transpose, peak, &functions)
+	fmt.Fprintf(out, "},\nTranspose: %s,\n", define("Transpose", "TransposeArgs", writeTranspose))
+	fmt.Fprintf(out, "Convert: %s,\n", define("Convert", "Args", writeConvert))
+	fmt.Fprintf(out, "Peak: %s,\n", define("Peak", "TileArgs", writePeak))
+	fmt.Fprintf(out, "}\n\n%s", &functions)
 }

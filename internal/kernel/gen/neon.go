@@ -1,14 +1,17 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"math/bits"
+)
 
 // arm is NEON. R20 points at the constants, R21 counts the partial lanes, R22
 // and R23 form addresses, V30 is scratch and V31 masks the partial lanes.
 type arm struct{ isa }
 
-func neon(bits int, out *listing) machine {
+func neon(elementBits int, out *listing) machine {
 	tiles := []tileShape{{1, 12, false}, {6, 4, false}, {8, 2, false}, {8, 1, false}, {8, 1, true}}
-	return &arm{isa{out, "neon", bits, 16, 30, false, tiles}}
+	return &arm{isa{out, "neon", elementBits, 16, 30, false, true, tiles}}
 }
 
 const neonScratch, neonMask vreg = 30, 31
@@ -19,10 +22,11 @@ var neonWords = map[string]uint32{
 	"FADD": 0x4e20d400, "FSUB": 0x4ea0d400, "FMUL": 0x6e20dc00, "FDIV": 0x6e20fc00,
 	"FCMEQ": 0x4e20e400, "FCMGE": 0x6e20e400, "FCMGT": 0x6ea0e400,
 	"FSQRT": 0x6ea1f800, "FRINTN": 0x4e218800, "CMGT": 0x4ea03400,
+	"FCVTL": 0x0e617800, "FCVTN": 0x0e616800, // these two have one form, with both types
 }
 
 func (m *arm) word(name string, dst, a, b vreg) {
-	m.line("WORD $%#x // %s V%d", neonWords[name]|uint32(m.bits/64)<<22|uint32(b)<<16|uint32(a)<<5|uint32(dst), name, dst)
+	m.line("WORD $%#x /* %s V%d */", neonWords[name]|uint32(m.bits/64)<<22|uint32(b)<<16|uint32(a)<<5|uint32(dst), name, dst)
 }
 
 func (m *arm) gpr(r gpr) string {
@@ -46,7 +50,7 @@ func (m *arm) split(a address, into string) (base, displacement string) {
 		a.offset += 8 // past the saved link register
 	}
 	if a.index != none {
-		m.line("ADD %s<<%d, %s, %s", m.gpr(a.index), a.scale/2, base, into)
+		m.line("ADD %s<<%d, %s, %s", m.gpr(a.index), bits.TrailingZeros(uint(a.scale)), base, into)
 		base = into
 	}
 	return base, a.displacement()
@@ -116,16 +120,17 @@ func (m *arm) loadTable(dst vreg, lane func(int) uint64) {
 
 // eachPartialLane runs access lane by lane, as NEON has no masked loads or stores.
 func (m *arm) eachPartialLane(a address, access func(lane int)) {
-	m.line("MOVD %s, R23", m.pointer(a, "R22"))
-	done := m.newLabel("lanes")
-	for lane := range m.lanes() - 1 {
+	if held := m.pointer(a, "R23"); held != "R23" {
+		m.line("MOVD %s, R23", held)
+	}
+	most := m.lanes() - 1
+	for lane := range most {
 		if lane > 0 {
 			m.line("CMP $%d, R21", lane)
-			m.line("BEQ %s", done)
+			m.line("BEQ %d(PC)", 3*(most-lane)-1) // past the last access
 		}
 		access(lane)
 	}
-	m.label(done)
 }
 
 func (m *arm) load(dst vreg, from address, partial bool) {
@@ -170,12 +175,20 @@ func (m *arm) constant(dst vreg, raw uint64) {
 	m.loadTable(dst, func(int) uint64 { return raw })
 }
 
-func (m *arm) move(dst, src vreg) { m.line("VMOV V%d.B16, V%d.B16", src, dst) }
+func (m *arm) move(dst, src vreg) {
+	if dst != src {
+		m.line("VMOV V%d.B16, V%d.B16", src, dst)
+	}
+}
 
 func (m *arm) choose(dst vreg, comparison string, a, b, set, unset vreg) {
-	m.word(comparison, neonScratch, a, b)
-	m.bytewise("VBSL", neonScratch, set, unset)
-	m.move(dst, neonScratch)
+	mask := dst
+	if dst == set || dst == unset {
+		mask = neonScratch
+	}
+	m.word(comparison, mask, a, b)
+	m.bytewise("VBSL", mask, set, unset)
+	m.move(dst, mask)
 }
 
 func (m *arm) compute(op opcode, dst vreg, count int, src ...vreg) {
@@ -218,4 +231,16 @@ func (m *arm) swap(dst, src vreg, bytes int) {
 func (m *arm) zip(low, high, a, b vreg) {
 	m.line("VZIP1 %s, %s, %s", m.vec(b), m.vec(a), m.vec(low))
 	m.line("VZIP2 %s, %s, %s", m.vec(b), m.vec(a), m.vec(high))
+}
+
+func (m *arm) convert(to, from address) {
+	if m.bits == 64 {
+		m.line("FMOVD %s, F0", m.address(from))
+		m.word("FCVTL", 0, 0, 0)
+		m.store(0, to, false)
+		return
+	}
+	m.load(0, from, false)
+	m.word("FCVTN", 0, 0, 0)
+	m.line("FMOVD F0, %s", m.address(to))
 }

@@ -42,20 +42,27 @@ func writeRows(m machine, name string, p *program) {
 		}
 	}
 	m.enter(name, 8*slots)
-	w.begin()
-	m.info().label("row")
-	for _, o := range p.operands {
-		if o.repeats {
-			w.prepareRepeat(o)
-		}
+	m.info().shared("BEGIN", w.begin)
+	for _, total := range w.totals {
+		w.constant(w.define(total), 0)
 	}
+	m.info().label("row")
+	m.info().shared("PREPARE_REPEATS", func() {
+		for _, o := range p.operands {
+			if o.repeats {
+				w.prepareRepeat(o)
+			}
+		}
+	})
 	for _, step := range p.steps {
 		w.write(step)
 	}
-	for _, o := range p.operands {
-		addField(m, slot(o.index), operandField(o, "RowStride"), pointer, offset)
-	}
-	countDown(m, rowsLeft, "row")
+	m.info().shared("NEXT_ROW", func() {
+		for _, o := range p.operands {
+			addField(m, slot(o.index), operandField(o, "RowStride"), pointer, offset)
+		}
+		countDown(m, rowsLeft, "row")
+	})
 	for _, total := range p.totals {
 		w.acrossLanes(total)
 		m.loadInt(pointer, operandField(total.operand, "Data"))
@@ -123,9 +130,6 @@ func (w *rowWriter) begin() {
 	for _, o := range w.operands {
 		w.loadInt(pointer, operandField(o, "Data"))
 		w.storeInt(pointer, slot(o.index))
-	}
-	for _, total := range w.totals {
-		w.constant(w.define(total), 0)
 	}
 }
 
@@ -207,24 +211,32 @@ func (w *rowWriter) writePass(pass *instr) {
 	for _, in := range pass.loads {
 		w.define(in)
 	}
-	w.setInt(position, 0)
-	w.branch(position, "GE", wholeBytes, partial)
-	s.label(whole)
-	w.writeLoads(pass, false)
-	s.label(body)
+	s.shared("BEGIN_PASS", func() {
+		w.setInt(position, 0)
+		w.branch(position, "GE", wholeBytes, partial)
+		s.label(whole)
+		w.writeLoads(pass, false)
+		s.label(body)
+	})
 	for _, in := range pass.body {
 		w.write(in)
 	}
-	w.branch(position, "GE", wholeBytes, partialEffects)
-	w.writeEffects(pass, false)
-	w.pointAt(position, at(position).plus(s.vectorBytes))
-	w.branch(position, "LT", wholeBytes, whole)
-	s.label(partial)
-	w.branch(position, "GE", rowBytes, done)
-	w.writeLoads(pass, true)
-	w.jump(body)
-	s.label(partialEffects)
-	w.writeEffects(pass, true)
+	s.shared("END_WHOLE", func() {
+		w.branch(position, "GE", wholeBytes, partialEffects)
+		w.writeEffects(pass, false)
+		w.pointAt(position, at(position).plus(s.vectorBytes))
+		w.branch(position, "LT", wholeBytes, whole)
+	})
+	s.shared("BEGIN_PARTIAL", func() {
+		s.label(partial)
+		w.branch(position, "GE", rowBytes, done)
+		w.writeLoads(pass, true)
+		w.jump(body)
+	})
+	s.shared("END_PARTIAL", func() {
+		s.label(partialEffects)
+		w.writeEffects(pass, true)
+	})
 	s.label(done)
 	for _, fold := range folds {
 		w.acrossLanes(fold)
@@ -265,8 +277,10 @@ func (w *rowWriter) acrossLanes(fold *instr) {
 	if op == opFMA {
 		op = opAdd
 	}
-	for bytes := w.info().vectorBytes / 2; bytes >= w.info().elementBytes(); bytes /= 2 {
-		w.swap(other, sum, bytes)
-		w.compute(op, sum, 0, sum, other)
-	}
+	w.info().shared("ACROSS_LANES", func() {
+		for bytes := w.info().vectorBytes / 2; bytes >= w.info().elementBytes(); bytes /= 2 {
+			w.swap(other, sum, bytes)
+			w.compute(op, sum, 0, sum, other)
+		}
+	})
 }

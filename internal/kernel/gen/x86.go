@@ -10,12 +10,12 @@ type x86 struct {
 
 func avx512(bits int, out *listing) machine {
 	tiles := []tileShape{{1, 16, false}, {1, 8, false}, {6, 4, true}, {8, 3, true}, {12, 2, true}, {12, 1, true}}
-	return &x86{isa{out, "avx512", bits, 64, 31, true, tiles}, true}
+	return &x86{isa{out, "avx512", bits, 64, 31, true, false, tiles}, true}
 }
 
 func avx2(bits int, out *listing) machine {
 	tiles := []tileShape{{1, 8, false}, {4, 3, false}, {6, 2, false}, {8, 1, true}}
-	return &x86{isa{out, "avx2", bits, 32, 14, false, tiles}, false}
+	return &x86{isa{out, "avx2", bits, 32, 14, false, false, tiles}, false}
 }
 
 // avx2Mask holds the partial lanes; AVX-512 keeps them in K1.
@@ -207,4 +207,19 @@ func (m *x86) zip(low, high, a, b vreg) {
 	m.line("%s %s, %s, %[2]s", m.packed("VUNPCKH"), m.vec(b), m.vec(a))
 	m.line("VPERM2F128 $0x20, %s, %s, %s", m.vec(b), m.scratch(), m.vec(low))
 	m.line("VPERM2F128 $0x31, %s, %s, %s", m.vec(b), m.scratch(), m.vec(high))
+}
+
+func (m *x86) convert(to, from address) {
+	whole, half := m.vec(0), "X0"
+	if m.wide {
+		half = "Y0"
+	}
+	if m.bits == 64 {
+		m.line("VCVTPS2PD %s, %s", m.address(from), whole)
+		m.store(0, to, false)
+		return
+	}
+	m.load(0, from, false)
+	m.line("VCVTPD2PS%s %s, %s", map[bool]string{false: "Y"}[m.wide], whole, half)
+	m.line("VMOVUPS %s, %s", half, m.address(to))
 }

@@ -1,0 +1,41 @@
+package main
+
+import "math"
+
+func sin(x vec) vec { return sinAfterQuarterTurns(abs(x), 0).with(opXor, x.with(opAnd, x.p.signBit())) }
+func cos(x vec) vec { return sinAfterQuarterTurns(abs(x), 1) }
+
+// halfPi returns π/2 as the sum of three numbers of the program's type.
+func (p *program) halfPi() (parts [3]float64) {
+	rest, _ := precise(0).SetString("1.57079632679489661923132169163975144209858469968755291048747229615")
+	for i := range parts {
+		parts[i], _ = rest.Float64()
+		parts[i] = choose(p, float64(float32(parts[i])), parts[i])
+		rest = difference(rest, precise(parts[i]))
+	}
+	return parts
+}
+
+// sinAfterQuarterTurns returns sin(x + turns·π/2) for x ≥ 0, by Cody and Waite's
+// reduction to x = n·π/2 + r. Where x is so large that three parts of π/2 would
+// leave r short of digits, it returns NaN: see kernel.Declines.
+func sinAfterQuarterTurns(x vec, turns float64) vec {
+	p := x.p
+	one := p.num(1)
+	// This sum is rounded to a whole number, whose last two bits are the quadrant.
+	shift := p.num(math.Ldexp(1, p.mantissaBits()) + turns)
+	quadrant := x.fma(p.num(2/math.Pi), shift)
+	n, r := quadrant.sub(shift), x
+	for _, part := range p.halfPi() {
+		r = n.fma(p.num(-part), r)
+	}
+	square := r.mul(r)
+	sine := r.mul(square).fma(polynomial(square, choose(p, 4, 8), func(i int) float64 {
+		return -alternating(i) * inverseFactorial(2*i+3)
+	}), r)
+	cosine := polynomial(square, choose(p, 6, 9), func(i int) float64 { return alternating(i) * inverseFactorial(2*i) })
+	parity := quadrant.shiftLeft(p.target.bits-1).with(opOr, one)
+	sign := quadrant.shiftLeft(p.target.bits-2).with(opAnd, p.signBit())
+	result := parity.ifEqual(one, sine, cosine).with(opXor, sign)
+	return x.ifLess(p.byType(0x1p20, 0x1p40), result, p.num(math.NaN()))
+}
