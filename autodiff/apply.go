@@ -27,7 +27,7 @@ func apply(f elementwise.Func, operands ...Tensor) Tensor {
 		if i > 0 {
 			nodes[i] = first.beside(name, x)
 			if views[i] = &nodes[i].value; !shape.Broadcast(&views[i].Shape) {
-				panic(errorf(name, "shapes %v and %v do not broadcast together", shape, views[i].Shape))
+				panic(errorf(name, "shapes %v and %v %s", shape, views[i].Shape, whyNoBroadcast(shape, views[i].Shape)))
 			}
 		}
 		tracked = tracked || nodes[i].tracked && f.Rule(i) != nil

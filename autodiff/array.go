@@ -94,7 +94,12 @@ func Range(dtype DType, from, to, step float64) *Array {
 	if step == 0 || !(count < math.MaxInt32) {
 		panic(errorf("Range", "steps of %v from %v to %v are too many to count", step, from, to))
 	}
-	return generate("Range", dtype, []int{int(max(count, 0))}, func(i int) float64 { return from + float64(i)*step })
+	at := func(i int) float64 { return from + float64(float64(i)*step) }
+	n := int(max(count, 0))
+	if n > 0 && (to-at(n-1))/step <= 0 { // rounding has let the end in
+		n--
+	}
+	return generate("Range", dtype, []int{n}, at)
 }
 
 // Linspace returns count evenly spaced values, the first from and the last to.
@@ -114,13 +119,19 @@ func Identity(dtype DType, n int) *Array {
 	return arrayOf(v)
 }
 
-// RandomUniform returns values drawn from [low, high).
+// RandomUniform returns values drawn from [low, high). It panics if high is below low.
 func RandomUniform(source rand.Source, dtype DType, low, high float64, shape ...int) *Array {
+	if width := high - low; !(width >= 0 && width <= math.MaxFloat64) {
+		panic(errorf("RandomUniform", "%v to %v is not a finite range", low, high))
+	}
 	return draw("RandomUniform", source, dtype, backend.Uniform, low, high, shape)
 }
 
-// RandomNormal returns values drawn from a normal distribution.
+// RandomNormal returns values drawn from a normal distribution. It panics if deviation is negative.
 func RandomNormal(source rand.Source, dtype DType, mean, deviation float64, shape ...int) *Array {
+	if !(deviation >= 0 && deviation+math.Abs(mean) <= math.MaxFloat64) {
+		panic(errorf("RandomNormal", "mean %v and deviation %v are not those of a distribution", mean, deviation))
+	}
 	return draw("RandomNormal", source, dtype, backend.Normal, mean, deviation, shape)
 }
 

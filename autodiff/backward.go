@@ -34,13 +34,14 @@ func (x Tensor) BackwardFrom(gradient *Array) {
 func (x Scalar) Backward() { x.tape("Backward").backward(x.graphNode(), backend.View{}) }
 
 func (t *Tape) mustRecord(op string) {
-	if t.mustBeIdle(op); t.inference {
+	if t.mustBeOutsideOps(op); t.inference {
 		panic(errorf(op, "an Inference tape records nothing; use NewTape() or NewTape(Evaluation())"))
 	}
 }
 
 // backward takes over the reference to seed, the gradient of a tensor root.
 func (t *Tape) backward(root GraphNode, seed backend.View) {
+	t.mustBeIdle("Backward")
 	t.mustRecord("Backward")
 	if t.last.done && !t.last.read && t.last.root != root {
 		panic(errorf("Backward", "this would replace gradients from another root that nothing has read; add the losses and call Backward once"))
@@ -72,6 +73,7 @@ func (t *Tape) clearGradients() {
 	}
 	for _, n := range t.nodes {
 		n.grad.Clear()
+		n.gradDropped = false
 	}
 	t.last = sweepState{}
 }
@@ -110,6 +112,7 @@ func (t *Tape) sweep(nodes, scalars int) {
 			t.examineGradients(n)
 		} else if !n.keepGrad {
 			n.grad.Clear()
+			n.gradDropped = true
 		}
 	}
 	t.sweepScalars(0, scalars)
@@ -191,7 +194,7 @@ func (x Tensor) Grad() Tensor {
 	case t.inference:
 	case !n.tracked:
 		panic(errorf("Grad", "the Tensor of shape %v is a constant; make it with Var, or from a Param that is not frozen", n.value.Shape))
-	case t.last.done && (!n.keepsGradient() || n.op != nil && n.grad.Empty() && t.last.root.dependsOn(n)):
+	case t.last.done && (!n.keepsGradient() || n.gradDropped):
 		panic(errorf("Grad", "the gradient of the intermediate Tensor of shape %v was not kept; call KeepGrad on it before Backward, or use a Debug tape", n.value.Shape))
 	}
 	t.readGradients()

@@ -66,16 +66,15 @@ func (n *node) element(position int) Scalar {
 	if !n.tracked || !t.recording() {
 		return t.ScalarConst(value)
 	}
-	x := t.pushScalar(scalarNode{links: linksOf(scalarElement, uint32(n.id), 0), db: float64(position), value: value})
-	t.elements = append(t.elements, x.id)
-	return x
+	t.hasElements = true
+	return t.pushScalar(scalarNode{links: linksOf(scalarElement, uint32(n.id), 0), db: float64(position), value: value})
 }
 
 // reachElements gives a zero gradient to the tensors that root reads through At.
 // The scalar sweep skips zeros, and an optimizer treats a Param whose gradient is
 // zero differently from one that the loss does not reach.
 func (t *Tape) reachElements(root GraphNode) {
-	if len(t.elements) == 0 || len(t.params) == 0 {
+	if !t.hasElements || len(t.params) == 0 {
 		return
 	}
 	root.visit(func(g GraphNode) {

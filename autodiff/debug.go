@@ -43,7 +43,11 @@ func (t *Tape) examine(n *node, op string) {
 	}
 }
 
-func (t *Tape) examineScalar(x Scalar, op scalarOp) {
+func (t *Tape) examineScalar(x Scalar, n *scalarNode) {
+	op := n.op()
+	fixed := op != scalarInput && op != scalarElement
+	t.operands(n, func(id uint32) { fixed = fixed && t.fixed[id] })
+	label(&t.fixed, x.id, fixed)
 	label(&t.scalarSites, x.id, callSite())
 	if name := scalarOpName(op); t.watching() && math.IsNaN(x.value) {
 		if op == scalarCustom {
@@ -69,7 +73,7 @@ func (t *Tape) examineAdjoints(id uint32) { t.examineInputsOf(t.scalarAt(id).gra
 func (t *Tape) examineInputsOf(g GraphNode) {
 	g.eachInput(func(in GraphNode) {
 		if n := in.tensor.n; n != nil && !n.grad.Empty() && t.hasNaN(n.grad.View(t.engine)) ||
-			n == nil && math.IsNaN(t.adjoints[in.scalar.id]) && !in.scalar.isConstant() {
+			n == nil && math.IsNaN(t.adjoints[in.scalar.id]) && !t.fixed[in.scalar.id] {
 			panic(t.gradientNaN(g))
 		}
 	})

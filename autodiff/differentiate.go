@@ -286,7 +286,9 @@ func (d *derivation) termOf(id uint32, g Scalar, i int, slope float64) Scalar {
 	for k, operand := range ids {
 		inputs[k] = t.scalarAt(operand)
 	}
-	return g.binary(elementwise.Chain, op.Derivative(inputs, t.scalarAt(id), i))
+	derivative := op.Derivative(inputs, t.scalarAt(id), i)
+	t.ownScalar(op.Name, derivative)
+	return g.binary(elementwise.Chain, derivative)
 }
 
 // scalarAlgebra records formulas on scalars. A number is a Scalar with no tape.

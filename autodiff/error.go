@@ -16,6 +16,7 @@ func (e *Error) Error() string { return "autodiff: " + e.Op + ": " + e.Message }
 
 // Try runs f and returns the *Error that it panics with, if any. Other panics pass through.
 func Try(f func()) (err error) {
+	need("Try", "the function", f != nil)
 	defer func() {
 		switch failure := recover().(type) {
 		case nil:
@@ -30,6 +31,13 @@ func Try(f func()) (err error) {
 }
 
 func errorf(op, format string, args ...any) *Error { return &Error{op, fmt.Sprintf(format, args...)} }
+
+// need panics unless an argument is present.
+func need(op, argument string, present bool) {
+	if !present {
+		panic(errorf(op, "%s is nil", argument))
+	}
+}
 
 // blame, when deferred, puts an op's name on the backend's complaints.
 func blame(op string) {
@@ -48,6 +56,16 @@ func shapeOf(op string, dims ...int) backend.Shape {
 		panic(&Error{op, err.Error()})
 	}
 	return shape
+}
+
+// whyNoBroadcast explains why Shape.Broadcast refused two shapes.
+func whyNoBroadcast(a, b backend.Shape) string {
+	for back := -1; back >= -min(a.Rank(), b.Rank()); back-- {
+		if m, n := a.Dim(back), b.Dim(back); m != n && m != 1 && n != 1 {
+			return "do not broadcast together"
+		}
+	}
+	return "broadcast to more elements than a Tensor can have"
 }
 
 // axisOf resolves a possibly negative axis.

@@ -222,8 +222,3 @@ func (g GraphNode) visit(f func(GraphNode)) {
 		})
 	}
 }
-
-func (g GraphNode) dependsOn(n *node) (found bool) {
-	g.visit(func(other GraphNode) { found = found || other.tensor.n == n })
-	return found
-}

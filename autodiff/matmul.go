@@ -40,7 +40,7 @@ func (x Tensor) MatMul(y Tensor) Tensor {
 	}
 	shape := left.Reduced(backend.Axes(1) << (left.Rank() - 1))
 	if other := right.Reduced(backend.Axes(1) << (right.Rank() - 2)); !shape.Broadcast(&other) {
-		panic(errorf("MatMul", "the batch axes of shapes %v and %v do not broadcast together", left.Shape, right.Shape))
+		panic(errorf("MatMul", "the batch axes of shapes %v and %v %s", left.Shape, right.Shape, whyNoBroadcast(shape, other)))
 	}
 	defer blame("MatMul")
 	return a.tape.record(&matMulOp, a.tape.engine.MatMul(left, right, &shape), a, b).tensor()

@@ -25,6 +25,8 @@ type nodeInfo struct {
 	// tracked says that the value depends on a differentiable input.
 	tracked, keepGrad, derived bool
 	scope                      int32
+	// gradDropped says that the last Backward recycled the gradient.
+	gradDropped bool
 	// scalarsBefore places the node among the tape's scalars.
 	scalarsBefore int
 	param         *Param

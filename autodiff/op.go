@@ -38,7 +38,7 @@ func (op *Op) Apply(inputs ...Tensor) Tensor { return op.ApplyWith(Settings{}, i
 
 // ApplyWith is Apply with settings, which it copies.
 func (op *Op) ApplyWith(settings Settings, inputs ...Tensor) Tensor {
-	if op.Forward == nil || len(inputs) == 0 {
+	if need("Apply", "the Op", op != nil); op.Forward == nil || len(inputs) == 0 {
 		panic(errorf(op.Name, "an Op needs a Forward function and at least one input"))
 	}
 	first := inputs[0].node(op.Name)
@@ -108,7 +108,7 @@ func (c *Call) input(method string, i int) backend.Input {
 }
 
 func (c *Call) open(method string) *backend.Frame {
-	if c.frame().Engine == nil {
+	if c == nil || c.frame().Engine == nil {
 		panic(errorf(method, "used after the function that it was passed to returned"))
 	}
 	return c.frame()
@@ -124,7 +124,7 @@ func (c *Call) Settings() Settings {
 func (c *Call) Shape(input int) []int { return slices.Clone(c.input("Shape", input).Dims()) }
 
 // Input returns the values of an input, to read.
-func (c *Call) Input(i int) []float64 { return c.frame().Lend(c.input("Input", i).View, false) }
+func (c *Call) Input(i int) []float64 { return c.open("Input").Lend(c.input("Input", i).View, false) }
 
 // Output returns the result. In Forward it has the given shape and starts as
 // zeros, to fill. In Backward it is to read, and needs no shape.
@@ -192,10 +192,13 @@ func (a Applied) inputShape(i int) *backend.Shape { return &a.output.n.inputs[i]
 // CustomGradient returns a function that computes what f does, but whose gradient
 // comes from derivative, as for [Op.Derivative]. Only the inputs get gradients.
 func CustomGradient(name string, f func(x ...Tensor) Tensor, derivative func(a Applied, g Tensor, input int) Tensor) func(x ...Tensor) Tensor {
+	need("CustomGradient", "a function", f != nil && derivative != nil)
 	op := &Op{Name: name, Derivative: derivative}
 	return func(inputs ...Tensor) Tensor {
-		t, nodes := nodesOf(name, inputs)
-		return t.record(op, *t.own(name, f(inputs...)).value.Retain(), nodes...).tensor()
+		nodesOf(name, inputs)
+		result := f(slices.Clone(inputs)...)
+		t, nodes := nodesOf(name, inputs) // again, as f may have called Reset
+		return t.record(op, t.lasting(&t.own(name, result).value), nodes...).tensor()
 	}
 }
 

@@ -59,7 +59,10 @@ func (p *Param) write(from *backend.View) {
 }
 
 // IsStatistic reports whether p came from NewStatistic.
-func (p *Param) IsStatistic() bool { return p.statistic }
+func (p *Param) IsStatistic() bool {
+	p.view("IsStatistic")
+	return p.statistic
+}
 
 func (p *Param) trainable() bool { return !p.Frozen && !p.statistic }
 
@@ -133,8 +136,8 @@ func (t *Tape) use(p *Param) *paramUse {
 // Detach takes a copy.
 func (t *Tape) Param(p *Param) Tensor {
 	v := p.view("Param")
-	if t.unrecorded { // the node will not outlive the derivative rule that asks for it
-		return t.lend(v, false).tensor()
+	if t.mustBeMade().unrecorded { // the node will not outlive the derivative rule that asks for it
+		return t.lend(t.valueOf(p), false).tensor()
 	}
 	u := t.use(p)
 	if u.substitute == nil && t.parent != nil {
@@ -155,9 +158,20 @@ func (t *Tape) Param(p *Param) Tensor {
 	return (*current).tensor()
 }
 
+// valueOf returns the values that t.Param(p) has, without recording anything.
+func (t *Tape) valueOf(p *Param) *backend.View {
+	for ; t != nil; t = t.parent {
+		if i, used := t.paramIndex[p]; used && t.params[i].substitute != nil {
+			return &t.params[i].substitute.value
+		}
+	}
+	return &p.value
+}
+
 // Substitute makes t.Param(p) return x until Reset. It turns a model into a
 // function of its weights, without touching them.
 func (t *Tape) Substitute(p *Param, x Tensor) {
+	t.mustBeOutsideOps("Substitute")
 	n, v := t.own("Substitute", x), p.view("Substitute")
 	if n.value.Shape != v.Shape || n.value.DType != t.promoted(v.DType) {
 		panic(errorf("Substitute", "the Param is %v%v and the Tensor is %v%v", p.DType(), v.Shape, x.DType(), n.value.Shape))

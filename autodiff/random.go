@@ -6,10 +6,10 @@ import "github.com/backtape/backtape/internal/backend"
 type RandomState struct{ Seed, Position uint64 }
 
 // RandomState returns the stream's position, to save with a checkpoint.
-func (t *Tape) RandomState() RandomState { return RandomState(t.random) }
+func (t *Tape) RandomState() RandomState { return RandomState(t.mustBeMade().random) }
 
 // SetRandomState moves the stream to a saved position.
-func (t *Tape) SetRandomState(s RandomState) { t.random = backend.Random(s) }
+func (t *Tape) SetRandomState(s RandomState) { t.mustBeMade().random = backend.Random(s) }
 
 // Uniform returns a constant drawn from [0, 1).
 func (t *Tape) Uniform(dtype DType, shape ...int) Tensor {

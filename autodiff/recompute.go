@@ -10,9 +10,11 @@ import "github.com/backtape/backtape/internal/backend"
 // freely, but every other Tensor must be among the inputs.
 func Recompute(f func(x ...Tensor) Tensor, inputs ...Tensor) Tensor {
 	t, nodes := nodesOf("Recompute", inputs)
-	if !t.recording() {
+	if need("Recompute", "the function", f != nil); !t.recording() {
 		return f(inputs...)
 	}
+	t.mustBeOutsideOps("Recompute")
+	defer set(&t.childInUse, true).undo()
 	r := &recomputation{f: f, inputs: len(inputs), random: t.random, evaluation: t.evaluation}
 	child := t.childTape(r, t.replaying)
 	defer child.forget()
@@ -22,7 +24,7 @@ func Recompute(f func(x ...Tensor) Tensor, inputs ...Tensor) Tensor {
 	}
 	t.random, t.staged = child.random, append(t.staged, child.staged...)
 	r.op = Op{Name: "Recompute", Plain: r.plain, Backward: func(c *Call) { r.backward(t, c.frame()) }}
-	return t.record(&r.op, *result.value.Retain(), nodes...).tensor()
+	return t.record(&r.op, t.lasting(&result.value), nodes...).tensor()
 }
 
 // recomputation is what running f again needs. The op's inputs are f's, then the Params that f used.
@@ -79,5 +81,15 @@ func (r *recomputation) plain(a Applied) Tensor {
 	defer set(&t.random, r.random).undo()
 	defer set(&t.evaluation, r.evaluation).undo()
 	defer set(&t.replaying, true).undo()
-	return r.f(a.Inputs()[:r.inputs]...)
+	inputs, before := a.Inputs(), make([]*node, len(r.params))
+	for i, p := range r.params { // f must see the nodes that it saw the first time
+		u := t.use(p)
+		before[i], u.substitute = u.substitute, inputs[r.inputs+i].n
+	}
+	defer func() {
+		for i, p := range r.params {
+			t.use(p).substitute = before[i]
+		}
+	}()
+	return r.f(inputs[:r.inputs:r.inputs]...)
 }

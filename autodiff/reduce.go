@@ -102,8 +102,10 @@ func (r Reducer) shape(axes backend.Axes) backend.Shape {
 // record takes over the reference to a result whose axes are kept.
 func (r Reducer) record(op *Op, axes backend.Axes, value backend.View) Tensor {
 	t, shape := r.x.n.tape, r.shape(axes)
-	defer value.Release()
-	return t.record(op, t.engine.Reshape(&value, &shape), r.x.n).with(int(axes))
+	kept := t.lasting(&value) // a reduction over one value is that value's own storage
+	value.Release()
+	defer kept.Release()
+	return t.record(op, t.engine.Reshape(&kept, &shape), r.x.n).with(int(axes))
 }
 
 func (r Reducer) reduce(kind backend.Reduction, axes backend.Axes) backend.View {
@@ -168,7 +170,7 @@ func (x Tensor) find(op string, kind backend.Reduction, axis int) []int {
 // Prod is [Tensor.Prod].
 func (r Reducer) Prod(axes ...int) Tensor {
 	chosen := r.axes("Prod", axes)
-	x, shape := r.x, r.shape(chosen)
+	x := r.x
 	if x.count(chosen) == 0 {
 		return r.sum(chosen).AddConst(1)
 	}
@@ -182,7 +184,7 @@ func (r Reducer) Prod(axes ...int) Tensor {
 			x = pairs
 		}
 	}
-	return x.reshape(&shape)
+	return Reducer{x, r.keep}.sum(chosen) // of one value each
 }
 
 // finiteMax returns the constant max of x over some axes, or otherwise where that is not finite or there is none.

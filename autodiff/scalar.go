@@ -101,11 +101,11 @@ func (x Scalar) Named(name string) Scalar {
 	return x
 }
 
-func label(labels *map[uint32]string, id uint32, text string) {
+func label[T any](labels *map[uint32]T, id uint32, value T) {
 	if *labels == nil {
-		*labels = map[uint32]string{}
+		*labels = map[uint32]T{}
 	}
-	(*labels)[id] = text
+	(*labels)[id] = value
 }
 
 // Detach returns x's value as a constant.
@@ -232,20 +232,22 @@ type ScalarOp struct {
 
 // Apply runs op on at least one input, and records it.
 func (op *ScalarOp) Apply(xs ...Scalar) Scalar {
-	if op.Forward == nil {
-		panic(errorf(op.Name, "a ScalarOp needs a Forward function"))
+	if need("Apply", "the ScalarOp", op != nil); op.Forward == nil || len(xs) == 0 {
+		panic(errorf(op.Name, "a ScalarOp needs a Forward function and at least one input"))
 	}
-	values := make([]float64, 2*len(xs))
+	t := xs[0].tape(op.Name)
+	values := extend(t.customValues[:0], 2*len(xs))
+	t.customValues = nil // taken, in case Forward applies another op
 	for i, x := range xs {
-		xs[0].tape(op.Name).ownScalar(op.Name, x)
-		values[i] = x.value
+		t.ownScalar(op.Name, x)
+		values[i], values[len(xs)+i] = x.value, 0
 	}
 	result := op.Forward(values[:len(xs):len(xs)], values[len(xs):])
 	r, ids, slopes := newTerms(op.Name, xs, len(xs))
 	for i, x := range xs {
 		ids[i], slopes[i] = x.id, values[len(xs)+i]
 	}
-	t := r.tape
+	t.customValues = values
 	if last := len(t.customOps) - 1; last < 0 || t.customOps[last] != op {
 		t.customOps = append(t.customOps, op)
 	}

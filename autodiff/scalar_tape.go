@@ -65,8 +65,12 @@ type scalarTape struct {
 	termIDs    []uint32
 	termSlopes []float64
 	customOps  []*ScalarOp
-	// elements lists the nodes that At made.
-	elements                 []uint32
+	// customValues is scratch for ScalarOp.Forward.
+	customValues []float64
+	// hasElements says that At made some of the nodes.
+	hasElements bool
+	// A Debug tape notes in fixed which nodes depend on constants alone.
+	fixed                    map[uint32]bool
 	scalarNames, scalarSites map[uint32]string
 }
 
@@ -100,7 +104,8 @@ func (t *Tape) forgetScalars() {
 	clear(t.customOps)
 	clear(t.scalarNames)
 	clear(t.scalarSites)
-	t.current, t.adjoints, t.elements = nil, t.adjoints[:0], t.elements[:0]
+	clear(t.fixed)
+	t.current, t.adjoints, t.hasElements = nil, t.adjoints[:0], false
 	t.termIDs, t.termSlopes, t.customOps = t.termIDs[:0], t.termSlopes[:0], t.customOps[:0]
 }
 
@@ -126,7 +131,7 @@ func (t *Tape) pushScalar(n scalarNode) Scalar {
 	}
 	x := Scalar{r, id, n.value}
 	if t.debug {
-		t.examineScalar(x, n.op())
+		t.examineScalar(x, &n)
 	}
 	return x
 }

@@ -28,7 +28,7 @@ type mark struct {
 
 // Scope runs f, and groups the nodes that it records under a name, for drawing.
 func (t *Tape) Scope(name string, f func()) {
-	if t.recording() {
+	if need("Scope", "the function", f != nil); t.mustBeMade().recording() {
 		t.scopeList = append(t.scopeList, scopeEntry{name, t.scope})
 		defer t.leaveScope(t.scope)
 		t.scope = int32(len(t.scopeList))

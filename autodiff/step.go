@@ -3,6 +3,7 @@ package autodiff
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/backtape/backtape/internal/backend"
@@ -30,7 +31,7 @@ type Pass struct {
 
 // Gradient returns p's gradient from the last Backward, or false if that did not reach p.
 func (t *Tape) Gradient(p *Param) (Tensor, bool) {
-	i, used := t.paramIndex[p]
+	i, used := t.mustBeMade().paramIndex[p]
 	if !t.last.done || !used || t.params[i].swept == nil || t.params[i].swept.grad.Empty() {
 		return Tensor{}, false
 	}
@@ -75,6 +76,7 @@ func (t *Tape) Stage(p *Param, keep float64, add Tensor) {
 // Commit applies the staged running statistics without a Step, each once. If one
 // is not finite it returns an error and changes nothing.
 func (t *Tape) Commit() error {
+	t.mustBeIdle("Commit")
 	if err := checkStaged(t.staged); err != nil {
 		return err
 	}
@@ -84,12 +86,13 @@ func (t *Tape) Commit() error {
 
 func checkStaged(staged []*Staged) (err error) {
 	for _, s := range staged {
+		need("Step", "a Staged change", s != nil)
 		own, add := s.Param.view("Step"), s.Add.view("Step")
 		if own.Shape != add.Shape || own.DType != add.DType {
 			return fmt.Errorf("autodiff: a running statistic of shape %v has a staged change of another shape or type", own.Shape)
 		}
 		backend.With(func(e *backend.Engine) {
-			if !s.committed && !e.Finite(add) {
+			if !s.committed && !s.Param.Frozen && (!e.Finite(add) || s.Keep-s.Keep != 0) {
 				err = fmt.Errorf("%w: the new running statistic of shape %v", ErrNotFinite, own.Shape)
 			}
 		})
@@ -124,11 +127,15 @@ var (
 )
 
 // Step is the frame of every optimizer's Step, and keeps its rules. It calls
-// update for each Param that is not frozen and has a gradient, and commits the
+// update once for each Param that is not frozen and has a gradient, and commits the
 // staged running statistics. If a gradient is not finite, there is none at all,
 // or optimizer (a pointer that identifies the caller) has already applied them,
 // it returns an error and changes nothing.
 func Step(optimizer any, gradients Gradients, params []*Param, update func(i int, u *Update)) error {
+	need("Step", "the update function", update != nil)
+	if optimizer == nil || !reflect.TypeOf(optimizer).Comparable() {
+		panic(errorf("Step", "a %T cannot identify an optimizer; pass a pointer", optimizer))
+	}
 	if gradients == nil || gradients.Pass() == nil {
 		return fmt.Errorf("%w; call Backward before Step, and Reset after it", ErrNoGradient)
 	}
@@ -136,16 +143,16 @@ func Step(optimizer any, gradients Gradients, params []*Param, update func(i int
 	if slices.Contains(pass.appliedBy, optimizer) {
 		return ErrAlreadyApplied
 	}
-	found, err := collect(make([]Tensor, 0, 64), gradients, params)
+	found, err := collect(make([]checkedGradient, 0, 64), gradients, params)
 	if err == nil {
 		err = checkStaged(pass.Staged)
 	}
 	if err != nil {
 		return err
 	}
-	for i, g := range found {
-		if !g.IsZero() {
-			g.alive("Step").update(params[i], i, update)
+	for _, g := range found {
+		if p := params[g.index]; p.version == g.version { // or else p is listed twice
+			g.alive("Step").update(p, g.index, update)
 		}
 	}
 	commit(pass.Staged)
@@ -156,9 +163,15 @@ func Step(optimizer any, gradients Gradients, params []*Param, update func(i int
 	return nil
 }
 
-// collect appends each Param's checked gradient, or the zero Tensor.
-func collect(found []Tensor, gradients Gradients, params []*Param) ([]Tensor, error) {
-	reached := false
+// checkedGradient is the gradient of one of Step's Params, and that Param's version beforehand.
+type checkedGradient struct {
+	Tensor
+	index   int
+	version uint64
+}
+
+// collect appends the gradient of each Param that is to be updated.
+func collect(found []checkedGradient, gradients Gradients, params []*Param) ([]checkedGradient, error) {
 	for i, p := range params {
 		var g Tensor
 		own, ok := p.view("Step"), p.trainable()
@@ -166,7 +179,6 @@ func collect(found []Tensor, gradients Gradients, params []*Param) ([]Tensor, er
 			g, ok = gradients.Gradient(p)
 		}
 		if !ok {
-			found = append(found, Tensor{})
 			continue
 		}
 		n := g.alive("Step")
@@ -176,9 +188,9 @@ func collect(found []Tensor, gradients Gradients, params []*Param) ([]Tensor, er
 		if !n.asGradient().Finite(n.tape.engine) {
 			return nil, fmt.Errorf("%w: the gradient of Param %d, of shape %v; a Debug tape finds the cause", ErrNotFinite, i, own.Shape)
 		}
-		found, reached = append(found, g), true
+		found = append(found, checkedGradient{g, i, p.version})
 	}
-	if !reached {
+	if len(found) == 0 {
 		return nil, fmt.Errorf("%w: they are frozen, or the loss does not depend on them", ErrNoGradient)
 	}
 	return found, nil
@@ -209,13 +221,13 @@ type Update backend.Sealed
 // Weights returns the Param's values, to change.
 func (u *Update) Weights() []float64 {
 	c := (*Call)(u)
-	return c.frame().Lend(c.input("Weights", 0).View, true)
+	return c.open("Weights").Lend(c.input("Weights", 0).View, true)
 }
 
 // Gradient returns the Param's gradient, to read.
 func (u *Update) Gradient() []float64 {
 	c := (*Call)(u)
-	return c.frame().Lend(c.input("Gradient", 0).Grad.View(c.frame().Engine), false)
+	return c.open("Gradient").Lend(c.input("Gradient", 0).Grad.View(c.frame().Engine), false)
 }
 
 // With adds Params that hold an optimizer's state, made by [Param.ZerosLike], and returns u.
@@ -230,6 +242,10 @@ func (u *Update) With(state ...*Param) *Update {
 
 // State returns the values of the ith Param given to With, to change.
 func (u *Update) State(i int) []float64 {
-	c := (*Call)(u)
-	return c.frame().Lend(c.input("State", i+1).View, true)
+	f := (*Call)(u).open("State")
+	state := f.Inputs[1:]
+	if i < 0 || i >= len(state) {
+		panic(errorf("State", "there is no state %d among the %d given to With", i, len(state)))
+	}
+	return f.Lend(state[i].View, true)
 }

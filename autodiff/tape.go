@@ -29,6 +29,7 @@ type Tape struct {
 	deriving, replaying bool
 	// Recompute runs its function on a child tape.
 	parent, child *Tape
+	childInUse    bool
 }
 
 type settings struct {
@@ -61,15 +62,20 @@ func Promote() Option { return func(t *Tape) { t.promote = true } }
 func NewTape(options ...Option) *Tape {
 	t := &Tape{engine: new(backend.Engine), random: backend.Random{Seed: rand.Uint64()}}
 	for _, option := range options {
+		need("NewTape", "an Option", option != nil)
 		option(t)
 	}
 	return t
 }
 
-func (t *Tape) mustBeMade() {
+var errNoTape = &Error{"Tape", "the Tape is nil or a zero value; make one with NewTape"}
+
+// mustBeMade returns t, after checking that it came from NewTape.
+func (t *Tape) mustBeMade() *Tape {
 	if t == nil || t.engine == nil {
-		panic(errorf("Tape", "the Tape is nil or a zero value; make one with NewTape"))
+		panic(errNoTape)
 	}
+	return t
 }
 
 // Reset forgets everything recorded and keeps the memory for the next step.
@@ -81,7 +87,13 @@ func (t *Tape) Reset() {
 }
 
 func (t *Tape) mustBeIdle(op string) {
-	if t.mustBeMade(); t.unrecorded || t.deriving || t.call.frame().Engine != nil {
+	if t.mustBeOutsideOps(op); t.deriving {
+		panic(errorf(op, "called from inside a derivative rule on the same tape"))
+	}
+}
+
+func (t *Tape) mustBeOutsideOps(op string) {
+	if t.mustBeMade(); t.unrecorded || t.childInUse || t.call.frame().Engine != nil {
 		panic(errorf(op, "called from inside an op, a derivative rule or an optimizer's update on the same tape"))
 	}
 }
@@ -96,14 +108,15 @@ func (t *Tape) forget() {
 }
 
 // Training reports whether layers should be in training mode.
-func (t *Tape) Training() bool { return !t.evaluation }
+func (t *Tape) Training() bool { return !t.mustBeMade().evaluation }
 
 // Debugging reports whether the tape was made with Debug.
-func (t *Tape) Debugging() bool { return t.debug }
+func (t *Tape) Debugging() bool { return t.mustBeMade().debug }
 
 // Evaluate runs f with layers in evaluation mode. The tape goes on recording.
 func (t *Tape) Evaluate(f func()) {
-	defer set(&t.evaluation, true).undo()
+	need("Evaluate", "the function", f != nil)
+	defer set(&t.mustBeMade().evaluation, true).undo()
 	f()
 }
 

@@ -80,10 +80,15 @@ func (x Tensor) Named(name string) Tensor {
 // Detach returns x's values as a constant.
 func (x Tensor) Detach() Tensor {
 	n := x.node("Detach")
-	if !n.value.Pooled() { // a Param's storage, which will change
-		return n.tape.input(&n.value, false).tensor()
+	return n.tape.leaf(n.tape.lasting(&n.value), false).tensor()
+}
+
+// lasting returns a reference to v, or a copy if v is a Param's storage, which will change.
+func (t *Tape) lasting(v *backend.View) backend.View {
+	if v.Pooled() {
+		return *v.Retain()
 	}
-	return n.tape.lend(&n.value, false).tensor()
+	return t.engine.Clone(v, v.DType)
 }
 
 // String shows the name, the type, the shape and the values, with the middle of long axes left out.

@@ -11,7 +11,7 @@ import (
 const MaxRank = 8
 
 // maxElements keeps every byte offset within an int, and within what Go can allocate.
-const maxElements = min(math.MaxInt/16, 1<<40)
+const maxElements = min(math.MaxInt/16, 1<<36)
 
 // Shape is the lengths of up to MaxRank axes. Shapes compare with ==.
 type Shape struct {
