@@ -11,9 +11,9 @@ import (
 )
 
 const preamble = `digraph backtape {
-	graph [rankdir=LR, nodesep=0.22, ranksep=0.3, pad=0.15, fontname=Helvetica, fontsize=11, fontcolor="#57606a"];
-	node [shape=box, style="rounded,filled", margin="0.08,0.05", width=0.5, height=0.3, fontname=Helvetica, fontsize=11];
-	edge [color="#6e7781", arrowsize=0.65, fontname=Helvetica, fontsize=9, fontcolor="#57606a"];
+	graph [rankdir=LR, nodesep=0.22, ranksep=0.3, pad=0.15, fontname="Helvetica,Arial,sans-serif", fontsize=11, fontcolor="#57606a"];
+	node [shape=box, style="rounded,filled", margin="0.08,0.05", width=0.5, height=0.3, fontname="Helvetica,Arial,sans-serif", fontsize=11];
+	edge [color="#6e7781", arrowsize=0.65, fontname="Helvetica,Arial,sans-serif", fontsize=9, fontcolor="#57606a"];
 `
 
 func (s *settings) dot(g graph) string {

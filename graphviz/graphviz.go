@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 
 	"github.com/backtape/backtape/autodiff"
@@ -38,12 +39,15 @@ func Also[N autodiff.Node](roots ...N) Option {
 	}
 }
 
-// ParamName labels a Param, unless its node has a name from Named. A Param that is
-// given several names keeps the first.
-func ParamName(p *autodiff.Param, name string) Option {
+// ParamNames labels Params whose nodes have no name from Named. It takes
+// nn.NamedParams(model), or maps.All of a map. A Param with several names gets
+// the first in alphabetical order.
+func ParamNames(names iter.Seq2[string, *autodiff.Param]) Option {
 	return func(s *settings) {
-		if s.paramNames[p] == "" && p != nil {
-			s.paramNames[p] = name
+		for name, p := range names {
+			if other, named := s.paramNames[p]; p != nil && (!named || name < other) {
+				s.paramNames[p] = name
+			}
 		}
 	}
 }

@@ -3,6 +3,7 @@ package graphviz_test
 import (
 	"errors"
 	"io"
+	"maps"
 	"math"
 	"regexp"
 	"strings"
@@ -59,7 +60,7 @@ func TestDrawings(t *testing.T) {
 			w := autodiff.NewParam(autodiff.NewArray([]float32{1, 2, 3, 4}, 2, 2))
 			y := t.Const(autodiff.Range(autodiff.Float32, 0, 10, 1).Reshape(5, 2)).MatMul(t.Param(w)).Sum()
 			y.Backward()
-			return y, options{graphviz.ParamName(w, "w"), graphviz.ParamName(w, "tied")}
+			return y, options{graphviz.ParamNames(maps.All(map[string]*autodiff.Param{"w": w, "w2": w, "none": nil}))}
 		}, []string{
 			"n0 Sum float32[] value 235", "n1 MatMul float32[5 2] value 3 to 52", "n2 constant float32[5 2] value 0 to 9",
 			"n3 w param float32[2 2] value [1, 2] [3, 4] grad [20, 20] [25, 25]",
