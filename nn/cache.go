@@ -1,15 +1,22 @@
 package nn
 
-import "github.com/backtape/backtape/autodiff"
+import (
+	"slices"
+
+	"github.com/backtape/backtape/autodiff"
+)
 
 // KVCache keeps one attention layer's keys and values, so that sampling feeds only
 // the new positions, at a cost linear in the length so far. It lives outside any
 // tape and outlives Reset; gradients do not flow into what it holds. The zero value
-// is empty. A cache serves one layer and one goroutine.
+// is empty, and a copy goes on independently, as beam search needs. A cache and its
+// copies serve one layer and one goroutine.
 type KVCache struct {
-	layer         *autodiff.Param // its InProjWeight
+	layer         *autodiff.Param `nn:"-"` // its InProjWeight
 	length, batch int
 	keys, values  history
+	// written is how many positions any copy has put in the storage that they share.
+	written *int
 }
 
 // Len returns the number of positions held, which is the next one's index.
@@ -32,7 +39,11 @@ func (c *KVCache) followedBy(m *MultiHeadAttention, k, v autodiff.Tensor) (keys,
 }
 
 func (c *KVCache) add(m *MultiHeadAttention, k, v autodiff.Tensor) {
+	if c.written == nil || *c.written != c.length {
+		c.keys, c.values, c.written = c.keys.clipped(), c.values.clipped(), new(int)
+	}
 	c.layer, c.length, c.batch = m.InProjWeight, c.length+k.Dim(1), k.Dim(0)
+	*c.written = c.length
 	c.keys.add(k)
 	c.values.add(v)
 }
@@ -42,6 +53,8 @@ type history struct {
 	float32s []float32
 	float64s []float64
 }
+
+func (h *history) clipped() history { return history{slices.Clip(h.float32s), slices.Clip(h.float64s)} }
 
 func (h *history) add(x autodiff.Tensor) {
 	if x = x.Transpose(0, 1); x.DType() == autodiff.Float32 {

@@ -128,6 +128,9 @@ func (layers RecurrentLayers) run(kind cellKind, x autodiff.Tensor, start carry,
 	needAtLeast(string(kind), "the number of layers", 1, len(layers))
 	t, count := x.Tape(), len(layers)*len(layers[0])
 	start.check(kind, count, x.Dim(0), t.Param(layers[0][0].HiddenWeight).Dim(1))
+	if len(lengths) == 0 {
+		lengths = nil
+	}
 	last := make([]carry, 0, count)
 	for depth, layer := range layers {
 		if depth > 0 {
