@@ -42,7 +42,8 @@ func (c Confusion) Table(names []string) string {
 		for _, n := range counts {
 			row = append(row, strconv.Itoa(n))
 		}
-		rows[0], rows = append(rows[0], name), append(rows, row)
+		rows[0] = append(rows[0], name)
+		rows = append(rows, row)
 	}
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
