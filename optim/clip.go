@@ -6,54 +6,79 @@ import (
 	"github.com/backtape/backtape/autodiff"
 )
 
-// Clipped is gradients that ClipNorm has scaled.
+// Clipped is gradients that ClipNorm scales.
 type Clipped struct {
-	autodiff.Gradients
-	// Norm is the Euclidean norm of all the gradients together, before clipping.
-	Norm float64
-
-	// Two factors, because their product can be too small for a float32.
-	shrink, factor float64
+	scaled
+	params        []*autodiff.Param
+	maxNorm, norm float64
+	measured      *autodiff.Pass
 }
 
 // ClipNorm scales the gradients down, all by one factor, so that the norm of those of params is at
-// most maxNorm. Gradients that are not finite stay so, and Step refuses them. Call it after Backward.
-// It panics unless maxNorm is positive.
+// most maxNorm. Gradients that are not finite stay so, and Step refuses them. It panics unless maxNorm is positive.
 func ClipNorm(gradients autodiff.Gradients, params []*autodiff.Param, maxNorm float64) *Clipped {
 	misuse("ClipNorm", require(maxNorm > 0, "maxNorm", maxNorm, "positive"))
-	clipped := clipNorm(gradients, distinct(params), maxNorm)
-	return &clipped
+	return &Clipped{scaled: unscaled(gradients), params: distinct(params), maxNorm: maxNorm}
 }
 
-func clipNorm(gradients autodiff.Gradients, params []*autodiff.Param, maxNorm float64) Clipped {
-	const huge = 0x1p60
-	c := Clipped{Gradients: gradients, shrink: 1, factor: 1}
-	norm := c.norm(params)
+// Norm returns the Euclidean norm of all the gradients together, before clipping.
+func (c *Clipped) Norm() float64 {
+	c.measure()
+	return c.norm
+}
+
+// Gradient returns p's scaled gradient.
+func (c *Clipped) Gradient(p *autodiff.Param) (autodiff.Tensor, bool) {
+	c.measure()
+	return c.scaled.Gradient(p)
+}
+
+// measure works out the factor, once for each Backward.
+func (c *Clipped) measure() {
+	const huge, margin = 0x1p60, 1e-6 // the margin is PyTorch's
+	if c.measured == c.Pass() {
+		return
+	}
+	c.measured, c.scaled = c.Pass(), unscaled(c.Gradients)
+	norm := c.normOf(c.params)
 	if norm > huge {
-		c.shrink = 1 / huge
-		norm = c.norm(params)
+		c.first = 1 / huge
+		norm = c.normOf(c.params)
 	}
-	if c.Norm = norm / c.shrink; c.Norm+1e-6 > maxNorm && finite(norm) {
-		c.factor = maxNorm / (norm + 1e-6*c.shrink) // with PyTorch's margin
+	if c.norm = norm / c.first; c.norm+margin > c.maxNorm && finite(norm) {
+		c.second = c.maxNorm / (norm + margin*c.first)
 	} else {
-		c.shrink = 1
+		c.first = 1
 	}
-	return c
 }
 
-func (c *Clipped) norm(params []*autodiff.Param) (norm float64) {
+// scaled is gradients times two factors, whose product may be beyond the range of the element type.
+type scaled struct {
+	autodiff.Gradients
+	first, second float64
+}
+
+func unscaled(gradients autodiff.Gradients) scaled { return scaled{orNone(gradients), 1, 1} }
+
+func orNone(gradients autodiff.Gradients) autodiff.Gradients {
+	if gradients == nil {
+		return autodiff.NewTape()
+	}
+	return gradients
+}
+
+func (s *scaled) normOf(params []*autodiff.Param) (norm float64) {
 	for _, p := range params {
-		if g, ok := c.Gradient(p); ok && trainable(p) {
+		if g, ok := s.Gradient(p); ok && trainable(p) {
 			norm = math.Hypot(norm, g.Norm().Item())
 		}
 	}
 	return norm
 }
 
-// Gradient returns p's scaled gradient.
-func (c *Clipped) Gradient(p *autodiff.Param) (autodiff.Tensor, bool) {
-	g, ok := c.Gradients.Gradient(p)
-	for _, factor := range [...]float64{c.shrink, c.factor} {
+func (s *scaled) Gradient(p *autodiff.Param) (autodiff.Tensor, bool) {
+	g, ok := s.Gradients.Gradient(p)
+	for _, factor := range [...]float64{s.first, s.second} {
 		if ok && factor != 1 {
 			g = g.Scale(factor)
 		}
@@ -65,7 +90,7 @@ func (c *Clipped) Gradient(p *autodiff.Param) (autodiff.Tensor, bool) {
 // are, and Step refuses them. It panics unless limit is positive.
 func ClipValue(gradients autodiff.Gradients, limit float64) autodiff.Gradients {
 	misuse("ClipValue", require(limit > 0, "limit", limit, "positive"))
-	return clamped{gradients, limit}
+	return clamped{orNone(gradients), limit}
 }
 
 type clamped struct {

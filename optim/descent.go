@@ -19,7 +19,8 @@ type Descent struct {
 	Rate        float64
 	FixedLength bool
 	// The descent has settled once the last Window steps together moved a distance of at most Tolerance.
-	// A Window of 0 means 10. A Tolerance of 0 means Rate·1e-6, or with FixedLength half a step.
+	// A Window of 0 means 10. A Tolerance of 0 means Rate·1e-6, or with FixedLength
+	// half a step more than going back and forth would move.
 	Window    int
 	Tolerance float64
 	// MaxSteps is the limit on steps; 0 means 100,000.
@@ -94,27 +95,29 @@ func (d Descent) Params(ctx context.Context, params []*autodiff.Param, cost func
 	}
 }
 
-// complete fills in the defaults and checks the settings.
+// complete checks the settings and fills in the defaults.
 func (d *Descent) complete() error {
-	tolerance := d.Rate * 1e-6
-	if d.FixedLength {
-		tolerance = d.Rate / 2
-	}
 	err := errors.Join(positive("Rate", d.Rate), atLeastZero("Tolerance", d.Tolerance),
-		atLeastZero("Window", float64(d.Window)), atLeastZero("MaxSteps", float64(d.MaxSteps)))
-	d.Window, d.Tolerance, d.MaxSteps = cmp.Or(d.Window, 10), cmp.Or(d.Tolerance, tolerance), cmp.Or(d.MaxSteps, 100_000)
+		atLeastZero("Window", float64(d.Window)), atLeastZero("MaxSteps", float64(d.MaxSteps)),
+		require(d.Window != 1 || !d.FixedLength, "Window", 1, "more for FixedLength"))
+	d.Window, d.MaxSteps = cmp.Or(d.Window, 10), cmp.Or(d.MaxSteps, 100_000)
+	steps := 1e-6
+	if d.FixedLength {
+		steps = float64(d.Window%2) + 0.5
+	}
+	d.Tolerance = cmp.Or(d.Tolerance, steps*d.Rate)
 	return err
 }
 
 // direction returns the gradients, scaled to length 1 for steps of fixed length.
 func (d *Descent) direction(tape *autodiff.Tape, params []*autodiff.Param) autodiff.Gradients {
-	unit := &Clipped{Gradients: tape, shrink: 1, factor: 1}
 	if !d.FixedLength {
 		return tape
 	}
-	if norm := unit.norm(params); norm > 0 && finite(norm) {
-		root := 1 / math.Sqrt(norm) // twice, because 1/norm can overflow
-		unit.shrink, unit.factor = root, root
+	unit := unscaled(tape)
+	if norm := unit.normOf(params); norm > 0 && finite(norm) {
+		root := 1 / math.Sqrt(norm)
+		unit.first, unit.second = root, root
 	}
-	return unit
+	return &unit
 }

@@ -110,8 +110,8 @@ func (c *Common) step(gradients autodiff.Gradients) error {
 	if err := c.checkSettings(); err != nil {
 		return err
 	}
-	if c.MaxNorm > 0 && gradients != nil {
-		c.clipped = clipNorm(gradients, c.params, c.MaxNorm)
+	if c.MaxNorm > 0 {
+		c.clipped = Clipped{scaled: unscaled(gradients), params: c.params, maxNorm: c.MaxNorm}
 		gradients = &c.clipped
 	}
 	var member Member
