@@ -1,0 +1,5 @@
+//go:build mpi && !linux
+
+package mpi
+
+func allowedCores() []int { return allCores() }

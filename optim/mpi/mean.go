@@ -1,0 +1,163 @@
+//go:build mpi
+
+package mpi
+
+import (
+	"fmt"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
+)
+
+// mean is the gradients of all ranks together.
+type mean struct {
+	singles buffer[float32]
+	doubles buffer[float64]
+	parts   map[*autodiff.Param]*part
+	reached []float64 // for each part, by how many ranks; and lastly how many failed
+	pass    *autodiff.Pass
+	tape    *autodiff.Tape
+}
+
+// buffer holds the gradients of one element type end to end, so that neighbours travel in one call.
+type buffer[T float32 | float64] struct {
+	values []T
+	parts  []*part
+}
+
+// part is one Param's stretch of a buffer, in the order in which the Param is stored.
+type part struct {
+	param    *autodiff.Param
+	reached  *float64
+	filled   bool // by this rank, in this step
+	from, to int
+	byColumn bool
+	array    *autodiff.Array // transposed, if byColumn
+	store    *autodiff.Op    // copies a Tensor in
+}
+
+func newMean(params []*autodiff.Param) *mean {
+	m := &mean{parts: map[*autodiff.Param]*part{}, reached: make([]float64, len(params)+1), tape: autodiff.NewTape(autodiff.Inference())}
+	for i, p := range params {
+		m.tape.Reset()
+		part := &part{param: p, reached: &m.reached[i], byColumn: storedByColumn(m.tape.Param(p))}
+		if m.parts[p] = part; p.DType() == autodiff.Float32 {
+			m.singles.parts = append(m.singles.parts, part)
+		} else {
+			m.doubles.parts = append(m.doubles.parts, part)
+		}
+	}
+	m.singles.allocate()
+	m.doubles.allocate()
+	return m
+}
+
+// onStorage returns an op that is applied only for what use does with its input.
+func onStorage(use func(e *backend.Engine, input *backend.View)) *autodiff.Op {
+	return &autodiff.Op{Name: "Allreduce", Forward: func(c *autodiff.Call) {
+		frame := (*backend.Sealed)(c).Open()
+		use(frame.Engine, frame.Inputs[0].View)
+		c.Output()
+	}}
+}
+
+func storedByColumn(x autodiff.Tensor) (byColumn bool) {
+	if x.Rank() == 2 && x.Size() > 1 {
+		onStorage(func(e *backend.Engine, v *backend.View) {
+			positions := e.Clone(v, v.DType)
+			defer positions.Release()
+			backend.Generate(&positions, func(i int) float64 { return float64(i) })
+			byColumn = positions.At(1) != 1
+		}).Apply(x)
+	}
+	return byColumn
+}
+
+func (b *buffer[T]) allocate() {
+	size := 0
+	for _, p := range b.parts {
+		p.from, p.to = size, size+p.param.Size()
+		size = p.to
+	}
+	b.values = make([]T, size)
+	for _, p := range b.parts {
+		values, shape := b.values[p.from:p.to], p.param.Shape()
+		if p.byColumn {
+			shape[0], shape[1] = shape[1], shape[0]
+		}
+		view := backend.Wrap(values, backend.ShapeOf(shape...))
+		if p.byColumn {
+			view = view.Transpose(0, 1)
+		}
+		p.array = autodiff.NewArray(values).Reshape(shape...)
+		p.store = onStorage(func(e *backend.Engine, g *backend.View) {
+			if g.Shape != view.Shape || g.DType != view.DType {
+				panic(&autodiff.Error{Op: "Step", Message: fmt.Sprintf("a Param of shape %v has a gradient of another shape or type", view.Shape)})
+			}
+			e.Copy(&view, g)
+		})
+	}
+}
+
+// reduce sums each rank's share of its gradients, which may be nil. It reports whether
+// any rank failed, and this rank's own fault: a panic here would leave the others waiting.
+func (m *mean) reduce(gradients autodiff.Gradients, share float64) (failed bool, fault error) {
+	m.tape.Reset()
+	clear(m.reached)
+	failures := &m.reached[len(m.reached)-1]
+	if fault = autodiff.Try(func() {
+		m.singles.fill(gradients, share)
+		m.doubles.fill(gradients, share)
+	}); fault != nil {
+		*failures = 1
+	}
+	if sum(m.reached); *failures > 0 {
+		return true, fault
+	}
+	m.singles.sumReached()
+	m.doubles.sumReached()
+	return false, nil
+}
+
+func (b *buffer[T]) fill(gradients autodiff.Gradients, share float64) {
+	for _, p := range b.parts {
+		if p.filled = false; gradients == nil || p.param.Frozen {
+			continue
+		}
+		if g, ok := gradients.Gradient(p.param); ok {
+			p.store.Apply(g.Scale(share))
+			p.filled, *p.reached = true, 1
+		}
+	}
+}
+
+// sumReached sums each run of parts that some rank reached. The rest, such as frozen layers, stay at home.
+func (b *buffer[T]) sumReached() {
+	from := 0
+	for _, p := range b.parts {
+		if *p.reached == 0 {
+			sum(b.values[from:p.from])
+			from = p.to
+		} else if !p.filled {
+			clear(b.values[p.from:p.to])
+		}
+	}
+	sum(b.values[from:])
+}
+
+func (m *mean) Pass() *autodiff.Pass { return m.pass }
+
+func (m *mean) Gradient(p *autodiff.Param) (autodiff.Tensor, bool) {
+	part := m.parts[p]
+	if part == nil {
+		panic(&autodiff.Error{Op: "Step", Message: fmt.Sprintf("the optimizer has a Param of shape %v that is not in the model given to Wrap", p.Shape())})
+	}
+	if *part.reached == 0 {
+		return autodiff.Tensor{}, false
+	}
+	g := m.tape.Const(part.array)
+	if part.byColumn {
+		g = g.Transpose(0, 1)
+	}
+	return g, true
+}

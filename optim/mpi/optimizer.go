@@ -1,0 +1,90 @@
+//go:build mpi
+
+package mpi
+
+import (
+	"fmt"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/optim"
+)
+
+// Optimizer steps another on the weighted mean of all ranks' gradients, so that every rank keeps
+// the same weights. That optimizer's clipping and checks see the mean, so a gradient that is not
+// finite on one rank makes all refuse. A Param that any rank reached is updated on all.
+//
+// A running statistic becomes the weighted mean of what each rank alone would have made it.
+type Optimizer struct {
+	*World
+	id         int64
+	inner      optim.Optimizer
+	mean       *mean
+	statistics *statistics
+	applied    *autodiff.Pass
+}
+
+// Unwrap returns the optimizer that does the updates.
+func (o *Optimizer) Unwrap() optim.Optimizer { return o.inner }
+
+// Step is StepWeighted for ranks whose batches are all the same size.
+func (o *Optimizer) Step(gradients autodiff.Gradients) error { return o.StepWeighted(gradients, 1) }
+
+// StepWeighted takes the gradients of the mean loss over this rank's examples, and steps as one
+// process would on all ranks' examples together. With 0 examples the gradients are ignored, and may be nil.
+func (o *Optimizer) StepWeighted(gradients autodiff.Gradients, examples int) error {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	var pass *autodiff.Pass
+	if examples > 0 && gradients != nil {
+		pass = gradients.Pass()
+	}
+	if err := o.meet(intention{call: stepping, of: o.id, amount: int64(examples)}, o.check(pass, examples)); err != nil {
+		return err
+	}
+	var total int64
+	for _, rank := range o.intentions {
+		total += rank.amount
+	}
+	if pass == nil {
+		gradients = nil
+	}
+	if failed, fault := o.mean.reduce(gradients, float64(examples)/float64(total)); failed {
+		return o.meet(intention{call: stepping, of: o.id}, fault)
+	}
+	o.mean.pass = &autodiff.Pass{Staged: o.statistics.reduce(o.unaveraged(pass), float64(examples))}
+	if err := o.inner.Step(o.mean); err != nil {
+		return err
+	}
+	if pass != nil {
+		o.applied = pass
+		for p := range o.statistics.offsets {
+			o.averaged[p] = pass
+		}
+	}
+	return nil
+}
+
+func (o *Optimizer) check(pass *autodiff.Pass, examples int) error {
+	switch {
+	case examples < 0:
+		return fmt.Errorf("mpi: a step cannot have %d examples", examples)
+	case examples > 0 && pass == nil:
+		return fmt.Errorf("%w; call Backward before Step, or StepWeighted with 0 examples", autodiff.ErrNoGradient)
+	case pass != nil && pass == o.applied:
+		return autodiff.ErrAlreadyApplied
+	}
+	return nil
+}
+
+// unaveraged returns the staged changes, apart from those that another Optimizer on this model has applied.
+func (o *Optimizer) unaveraged(pass *autodiff.Pass) (staged []*autodiff.Staged) {
+	if pass == nil {
+		return nil
+	}
+	for _, s := range pass.Staged {
+		if o.averaged[s.Param] != pass {
+			staged = append(staged, s)
+		}
+	}
+	return staged
+}

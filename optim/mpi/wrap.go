@@ -1,0 +1,115 @@
+//go:build mpi
+
+package mpi
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/nn"
+	"github.com/backtape/backtape/nn/safetensors"
+	"github.com/backtape/backtape/optim"
+)
+
+// Wrap returns an optimizer that steps inner on the gradients of all ranks. The model, which is
+// anything that nn.Params takes, must hold all of inner's Params. Every rank gets rank 0's weights,
+// running statistics and optimizer state. If the ranks' models or settings differ, all get an error.
+func (w *World) Wrap(inner optim.Optimizer, model any) (*Optimizer, error) {
+	if inner == nil {
+		return nil, errors.New("mpi: Wrap needs an optimizer")
+	}
+	own := describe(inner, model)
+	first, err := w.Broadcast([]byte(own))
+	if err != nil {
+		return nil, err
+	}
+	if err := w.agree(difference(own, string(first))); err != nil {
+		return nil, fmt.Errorf("mpi: the ranks' models or optimizers differ: %w", err)
+	}
+	err = w.copyFromFirst(func() (arrays, error) { return nn.State(model) }, func(s arrays) error { return nn.SetState(model, s) })
+	if stateful, ok := inner.(optim.Stateful); ok && err == nil {
+		err = w.copyFromFirst(func() (arrays, error) { return stateful.State(), nil }, stateful.SetState)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("mpi: sharing the starting state: %w", err)
+	}
+	w.wrapped++
+	return &Optimizer{World: w, id: w.wrapped, inner: inner, mean: newMean(nn.Params(model)), statistics: newStatistics(model)}, nil
+}
+
+// describe lists what must be the same on all ranks, a line each.
+func describe(inner optim.Optimizer, model any) string {
+	var lines []string
+	for _, params := range []iter.Seq2[string, *autodiff.Param]{nn.NamedParams(model), nn.Statistics(model)} {
+		for key, p := range params {
+			line := fmt.Sprintf("%q %v%v", key, p.DType(), p.Shape())
+			if p.Frozen {
+				line += " frozen"
+			}
+			lines = append(lines, line)
+		}
+	}
+	settings, _ := json.Marshal(inner) // settings that hold a function go unchecked
+	return strings.Join(append(lines, fmt.Sprintf("the optimizer %T%s", inner, settings)), "\n")
+}
+
+// difference names the first line that differs. Both texts end with the optimizer, so neither is the start of the other.
+func difference(own, first string) error {
+	ours, theirs := strings.Split(own, "\n"), strings.Split(first, "\n")
+	for i := range min(len(ours), len(theirs)) {
+		if ours[i] != theirs[i] {
+			return fmt.Errorf("has %s where rank 0 has %s", ours[i], theirs[i])
+		}
+	}
+	return nil
+}
+
+type arrays = map[string]*autodiff.Array
+
+// copyFromFirst gets a state on rank 0 and sets it on the others.
+func (w *World) copyFromFirst(get func() (arrays, error), set func(arrays) error) error {
+	var message []byte
+	var fault error
+	if w.rank == 0 {
+		message, fault = encode(get)
+	}
+	message, err := w.Broadcast(message)
+	if err != nil {
+		return err
+	}
+	if w.rank != 0 {
+		fault = decode(message, set)
+	}
+	return w.agree(fault)
+}
+
+func encode(get func() (arrays, error)) ([]byte, error) {
+	state, err := get()
+	if err != nil {
+		return nil, err
+	}
+	file := &safetensors.File{Tensors: map[string]safetensors.Tensor{}}
+	for key, a := range state {
+		file.Tensors[key] = safetensors.Tensor{Array: a}
+	}
+	var message bytes.Buffer
+	err = safetensors.Write(&message, file)
+	return message.Bytes(), err
+}
+
+func decode(message []byte, set func(arrays) error) error {
+	file, err := safetensors.Read(bytes.NewReader(message))
+	if err != nil {
+		return err
+	}
+	state := arrays{}
+	for key, tensor := range file.Tensors {
+		state[key] = tensor.Array
+	}
+	return set(state)
+}
