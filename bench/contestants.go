@@ -102,7 +102,7 @@ func (b builder) run(dir string, env []string, tool string, args ...string) erro
 
 func (b builder) goProgram(dir, name string, env ...string) ([]string, error) {
 	program := filepath.Join(b.programs, name+".exe") // Windows needs the suffix, and others do not mind
-	return []string{program}, b.run(dir, env, "go", "build", "-o", program)
+	return []string{program}, b.run(dir, env, "go", "build", "-tags", "mpi", "-o", program)
 }
 
 // stan compiles the Stan Math peer, which is slow, once for each source text and environment.

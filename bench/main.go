@@ -35,14 +35,15 @@ type suite struct {
 }
 
 var suites = map[string]suite{
-	"train":  {runTrain, 5, 0.2},
-	"scalar": {runScalar, 5, 0.1},
-	"sweep":  {runSweep, 3, 0.007},
+	"train":       {runTrain, 5, 0.2},
+	"scalar":      {runScalar, 5, 0.1},
+	"sweep":       {runSweep, 3, 0.007},
+	"distributed": {runDistributed, 5, 1},
 }
 
 func parseFlags() (options, error) {
 	o := options{match: regexp.MustCompile(""), threads: []int{1, 2}}
-	flag.StringVar(&o.suite, "suite", "train", "train, scalar or sweep")
+	flag.StringVar(&o.suite, "suite", "train", "train, scalar, sweep or distributed")
 	flag.Func("match", "run only the workloads or cases that match this `regexp`", func(s string) (err error) {
 		o.match, err = regexp.Compile(s)
 		return err
@@ -77,7 +78,7 @@ func parseFlags() (options, error) {
 	case flag.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q: choose cases with -match", flag.Arg(0))
 	case !ok:
-		return o, fmt.Errorf("unknown suite %q: want train, scalar or sweep", o.suite)
+		return o, fmt.Errorf("unknown suite %q: want train, scalar, sweep or distributed", o.suite)
 	case o.rounds < 0 || o.seconds < 0 || o.batchScale < 1:
 		return o, errors.New("-rounds, -seconds and -batch-scale must be positive")
 	}
