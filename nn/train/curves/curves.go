@@ -74,8 +74,11 @@ func panelsOf(history train.History) ([]*plot.Plot, error) {
 		return nil, errors.New("curves: the history has no loss to plot")
 	}
 	losses, err := panel("Loss", training, validation)
-	if err != nil || accuracy.points == nil {
-		return []*plot.Plot{losses}, err
+	if err != nil {
+		return nil, err
+	}
+	if losses.Y.Min = min(losses.Y.Min, 0); accuracy.points == nil {
+		return []*plot.Plot{losses}, nil
 	}
 	accuracies, err := panel("Validation accuracy (%)", accuracy)
 	return []*plot.Plot{losses, accuracies}, err
@@ -84,6 +87,7 @@ func panelsOf(history train.History) ([]*plot.Plot, error) {
 func panel(title string, curves ...curve) (*plot.Plot, error) {
 	p, grid := plot.New(), plotter.NewGrid()
 	p.Title.Text, p.X.Label.Text, p.Legend.Top = title, "step", true
+	p.X.Min, p.Legend.Padding = 0, vg.Millimeter
 	grid.Horizontal.Color, grid.Vertical.Color = color.Gray{Y: 225}, color.Gray{Y: 225}
 	p.Add(grid)
 	for _, c := range curves {
