@@ -3,43 +3,21 @@
 package mpi
 
 import (
-	"context"
 	"flag"
-	"os"
-	"os/exec"
-	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/backtape/backtape/internal/mpitest"
 )
 
 var asRank = flag.String("rank", "", "run as one rank of a job, with this argument")
 
-// onThisMachine keeps Open MPI to shared memory and loopback, and lets it run in a small container.
-var onThisMachine = []string{
-	"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-	"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader", "OMPI_MCA_btl_vader_single_copy_mechanism=none",
-	"OMPI_MCA_oob_tcp_if_include=127.0.0.0/8", "OMPI_MCA_mpi_yield_when_idle=1", "OMPI_MCA_odls_base_sigkill_timeout=0",
-	"GOMAXPROCS=",
-}
-
-// launch runs the present test again under mpirun, and returns what the ranks printed.
+// launch runs the present test again on each rank of a job.
 func launch(t *testing.T, ranks int, argument string) (string, error) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	job := exec.CommandContext(ctx, "mpirun", "-n", strconv.Itoa(ranks), "--oversubscribe", "--bind-to", "none",
-		os.Args[0], "-test.run=^"+t.Name()+"$", "-rank", argument)
-	job.Env = append(os.Environ(), onThisMachine...)
-	job.Cancel, job.WaitDelay = func() error { return job.Process.Signal(os.Interrupt) }, 10*time.Second
-	output, err := job.CombinedOutput()
-	if ctx.Err() != nil {
-		t.Fatalf("the job hung:\n%s", output)
-	}
-	return string(output), err
+	return mpitest.Launch(t, ranks, "-test.run=^"+t.Name()+"$", "-rank", argument)
 }
 
 func succeed(t *testing.T, ranks int, argument string) string {
