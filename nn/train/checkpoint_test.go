@@ -143,9 +143,7 @@ func TestVersion1StillResumes(t *testing.T) {
 		must(t, os.RemoveAll(kept))
 		interrupt(t, saving(kept), 23)
 	}
-	// The first dense layer's bias has a gradient of pure rounding error, which Adam magnifies.
-	// So other instruction sets agree only roughly.
-	near(t, fit(t, everything(4)), fit(t, saving(copyOf(t, read(t, kept)))), 0.02)
+	near(t, fit(t, everything(4)), fit(t, saving(copyOf(t, read(t, kept)))), 1e-5)
 }
 
 // refusal returns the error from resuming, having checked that it changed nothing.
@@ -187,8 +185,8 @@ func TestADamagedCheckpointIsRefused(t *testing.T) {
 		"batch 9 of 7":     func(f *safetensors.File) { f.Metadata["position"] = `{"size":{"steps":7},"batch":9}` },
 		"history":          func(f *safetensors.File) { f.Tensors["history"] = wrong },
 		"unknown entry":    func(f *safetensors.File) { f.Tensors["other"] = wrong },
-		"different models": func(f *safetensors.File) { f.Tensors["best.0.bias"] = wrong },
-		"5.exp_avg":        func(f *safetensors.File) { f.Tensors["optimizer.5.exp_avg"] = wrong },
+		"different models": func(f *safetensors.File) { f.Tensors["best.4.bias"] = wrong },
+		"4.exp_avg":        func(f *safetensors.File) { f.Tensors["optimizer.4.exp_avg"] = wrong },
 	} {
 		file, err := safetensors.Read(bytes.NewReader(read(t, kept)))
 		must(t, err)
@@ -199,7 +197,7 @@ func TestADamagedCheckpointIsRefused(t *testing.T) {
 		fails(t, err, "cannot resume")
 		fails(t, err, cause)
 	}
-	fails(t, refusal(t, everything(4), read(t, kept)[:3000]), "cannot resume")
+	fails(t, refusal(t, everything(4), read(t, kept)[:2000]), "cannot resume")
 }
 
 func FuzzResume(f *testing.F) {

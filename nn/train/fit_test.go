@@ -66,7 +66,8 @@ func blobs(n int, seed uint64) data.Dataset {
 // everything returns a run with every kind of state: 6 epochs of 7 steps.
 func everything(hidden int) train.Config {
 	ini := nn.NewInitializer(1, autodiff.Float32)
-	model := nn.Sequential{nn.NewDense(ini, 2, hidden), nn.NewBatchNorm(ini, hidden), nn.ReLU{}, nn.Dropout{P: 0.2}, nn.NewDense(ini, hidden, 3)}
+	// A bias before BatchNorm would have a gradient of pure rounding error, which Adam magnifies.
+	model := nn.Sequential{nn.NewDense(ini, 2, hidden, nn.NoBias()), nn.NewBatchNorm(ini, hidden), nn.ReLU{}, nn.Dropout{P: 0.2}, nn.NewDense(ini, hidden, 3)}
 	opt := optim.NewAdamW(nn.Params(model), 0.1)
 	opt.Schedule, opt.MaxNorm = optim.Warmup{Steps: 10, Then: &optim.Plateau{By: 0.5, Threshold: 0.3}}, 1
 	return train.Config{
