@@ -17,10 +17,11 @@ func definitions() [Count]definition {
 	// (1 + tanh u)/2 is σ(2u), for u = √(2/π)·(x + 0.044715x³).
 	const linear, cubic = 2 * math.Sqrt2 / math.SqrtPi, 2 * math.Sqrt2 / math.SqrtPi * 0.044715
 	gate := Sigmoid.of(Square.of(x).times(cubic).plus(linear).mul(x))
-	gateSlope := Chain.of(gate.mul(gate.from(1)), Square.of(x).times(3*cubic).plus(linear).mul(x))
+	// The gate is flat long before the cap, which keeps overflow out of higher derivatives.
+	gateSlope := Chain.of(gate.mul(gate.from(1)), AtMost.of(Square.of(x), number(1e3)).times(3*cubic).plus(linear).mul(x))
 	positive, rest := Less.of(zero, x), LessEqual.of(x, zero)
-	// Shifting 0⁰ off the pole of the logarithm gives it PyTorch's slope, 0.
-	logBase := Log.of(x.add(x.equals(0).mul(y.equals(0))))
+	// Shifting a base of 0 off the logarithm's pole gives 0ʸ the derivatives 0 in y, at y = 0 too.
+	logBase := Log.of(x.add(x.equals(0).mul(LessEqual.of(zero, y))))
 
 	return [Count]definition{
 		Identity:  unary("Identity", func(x float64) float64 { return x }, gradient),

@@ -240,7 +240,7 @@ func goMapPowRule1[T float](a *Args) {
 			v3 := *at[T](p3, i*step3)
 			v4 := *at[T](p4, i*step4)
 			v5 := pick(v1 == T(0), T(1), T(0))
-			v6 := pick(v2 == T(0), T(1), T(0))
+			v6 := pick(T(0) <= v2, T(1), T(0))
 			v7 := T(v5 * v6)
 			v8 := v1 + v7
 			v9 := call(elementwise.Log, v8)
@@ -1452,15 +1452,17 @@ func goMapGELUTanhRule0[T float](a *Args) {
 			v7 := call(elementwise.Sigmoid, v6)
 			v8 := T(1) - v7
 			v9 := T(v7 * v8)
-			v10 := T(v3 * T(0.21406444881780073))
-			v11 := v10 + T(1.5957691216057308)
-			v12 := T(v11 * v1)
-			v13 := T(v9 * v12)
-			v14 := pick(v9 == T(0), T(0), v13)
-			v15 := v7 + v14
-			v16 := T(v2 * v15)
-			v17 := pick(v2 == T(0), T(0), v16)
-			*at[T](p0, i*size[T]()) = v17
+			v10 := pick(v3 < T(1000), v3, T(1000))
+			v11 := pick(v3 == v3, v10, v3)
+			v12 := T(v11 * T(0.21406444881780073))
+			v13 := v12 + T(1.5957691216057308)
+			v14 := T(v13 * v1)
+			v15 := T(v9 * v14)
+			v16 := pick(v9 == T(0), T(0), v15)
+			v17 := v7 + v16
+			v18 := T(v2 * v17)
+			v19 := pick(v2 == T(0), T(0), v18)
+			*at[T](p0, i*size[T]()) = v19
 		}
 	}
 }
