@@ -152,7 +152,7 @@ func (e *Engine) mapInto(id kernel.ID, cost float64, out *View, inputs []*View) 
 	list := [1 + elementwise.Variables]*View{out}
 	views := list[:1+len(inputs)]
 	for i, v := range inputs {
-		if views[1+i] = v; v.DType != out.DType {
+		if list[1+i] = v; v.DType != out.DType {
 			panic("backend: operands of different types")
 		}
 	}
