@@ -15,8 +15,8 @@ type line struct {
 	analytic float64
 	// inputRounding is how far rounding the moved elements can move the output.
 	inputRounding float64
-	// unit is the step that moves the largest element by its size, or by 1 if that is more.
-	unit float64
+	// longest is the direction's largest element.
+	longest float64
 }
 
 const (
@@ -30,20 +30,21 @@ const (
 
 func (c *checker) lineThrough(moving, factors, gradient []float64) line {
 	l := line{checker: c, moving: moving, origin: slices.Clone(moving), direction: factors}
-	largest := 0.0
 	for i, x := range moving {
 		if math.Abs(x) > 1e-290 {
 			l.direction[i] *= math.Abs(x)
 		}
-		largest = max(largest, math.Abs(l.direction[i]))
+		l.longest = max(l.longest, math.Abs(l.direction[i]))
 		l.analytic += gradient[i] * l.direction[i]
 		if effect := math.Abs(gradient[i] * x); finite(effect) {
 			l.inputRounding += epsilon * effect
 		}
 	}
-	l.unit = max(1, 1/largest)
 	return l
 }
+
+// unit is the step that moves the largest element by its size, or by 1 if that is more.
+func (l line) unit() float64 { return max(1, 1/l.longest) }
 
 // difference is a central difference, and the rounding error of the values it came from.
 type difference struct{ step, slope, rounding float64 }
@@ -77,14 +78,14 @@ func (l line) compare(tolerance float64) (numeric float64, ok bool) {
 		return finite(d.slope) && math.Abs(d.slope-l.analytic)+d.rounding/d.step < tolerance*math.Abs(d.slope)
 	}
 	usual := l.difference(usualStep)
-	if proves(usual) || l.analytic == 0 && usual.slope == 0 && l.difference(largeStep*l.unit).slope == 0 {
+	if proves(usual) || l.analytic == 0 && usual.slope == 0 && l.difference(largeStep*l.unit()).slope == 0 {
 		return usual.slope, true
 	}
 	if wider := l.difference(100 * usualStep); proves(wider) {
 		return wider.slope, true
 	}
 	var ladder []difference
-	for step := smallestStep; step <= largeStep*l.unit; step *= stepRatio {
+	for step := smallestStep; step <= largeStep*l.unit(); step *= stepRatio {
 		d := l.difference(step)
 		if proves(d) {
 			return d.slope, true
@@ -97,6 +98,9 @@ func (l line) compare(tolerance float64) (numeric float64, ok bool) {
 		return math.NaN(), false
 	}
 	numeric, uncertainty := bestSlope(ladder, l.noise(ladder))
+	if numeric == 0 { // a flat function shows no noise, yet terms of ordinary size may have cancelled in its gradient
+		uncertainty += 64 * epsilon * l.longest
+	}
 	return numeric, math.Abs(numeric-l.analytic) <= tolerance*math.Abs(numeric)+uncertainty
 }
 
@@ -106,7 +110,7 @@ func (l line) compare(tolerance float64) (numeric float64, ok bool) {
 func (l line) noise(ladder []difference) (level float64) {
 	const enough = 5
 	seen := 0
-	for i := 1; i < len(ladder) && seen < enough && ladder[i].step <= 10*usualStep*l.unit; i++ {
+	for i := 1; i < len(ladder) && seen < enough && ladder[i].step <= 10*usualStep*l.unit(); i++ {
 		if gap := math.Abs(ladder[i].slope - ladder[i-1].slope); gap > 0 {
 			level, seen = max(level, gap*ladder[i-1].step), seen+1
 		}

@@ -90,6 +90,7 @@ func TestZeroGradientsPass(t *testing.T) {
 	for name, f := range map[string]func(x tensor) tensor{
 		"sum of a softmax, less one": func(x tensor) tensor { return x.Softmax(0).Sum().AddConst(-1) },
 		"sum of deviations":          func(x tensor) tensor { return x.Sub(x.Mean()).Sum() },
+		"exactly flat":               func(x tensor) tensor { return x.Scale(0.1).Add(x.Scale(0.2)).Sub(x.Scale(0.2).Add(x.Scale(0.1))).Sin() },
 		"stationary":                 func(x tensor) tensor { return x.Scale(0).Cos() },
 		"saturated":                  func(x tensor) tensor { return x.AddConst(25).Tanh() },
 		"constant":                   func(x tensor) tensor { return x.Tape().Full(autodiff.Float32, 2) },
