@@ -82,6 +82,9 @@ func (r *recomputation) plain(a Applied) Tensor {
 	defer set(&t.evaluation, r.evaluation).undo()
 	defer set(&t.replaying, true).undo()
 	inputs, before := a.Inputs(), make([]*node, len(r.params))
+	for i, x := range inputs { // a node for each, as on the child tape, should f differentiate
+		inputs[i] = x.broadcastTo(&x.n.value.Shape)
+	}
 	for i, p := range r.params { // f must see the nodes that it saw the first time
 		u := t.use(p)
 		before[i], u.substitute = u.substitute, inputs[r.inputs+i].n
