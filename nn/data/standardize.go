@@ -8,8 +8,8 @@ import (
 	"github.com/backtape/backtape/autodiff"
 )
 
-// Standardize is a layer that computes (x − Mean) / Scale. Its Params are frozen, and are saved with
-// the model that holds it.
+// Standardize is a layer that computes (x − Mean) / Scale. Its Params are statistics: they never
+// train, even after nn.Unfreeze, and are saved with the model that holds it.
 type Standardize struct {
 	Mean, Scale *autodiff.Param
 }
@@ -21,9 +21,7 @@ func NewStandardize(dtype autodiff.DType, shape ...int) *Standardize {
 }
 
 func newStandardize(mean, scale *autodiff.Array) *Standardize {
-	s := &Standardize{Mean: autodiff.NewParam(mean), Scale: autodiff.NewParam(scale)}
-	s.Mean.Frozen, s.Scale.Frozen = true, true
-	return s
+	return &Standardize{Mean: autodiff.NewStatistic(mean), Scale: autodiff.NewStatistic(scale)}
 }
 
 // FitStandardize returns a layer that gives each feature of inputs mean 0 and variance 1. Features lie

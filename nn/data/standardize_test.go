@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"log"
 	"math"
+	"path/filepath"
 	"testing"
 
 	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/nn"
 	"github.com/backtape/backtape/nn/data"
+	"github.com/backtape/backtape/optim"
 )
 
 func TestStandardizeTable(t *testing.T) {
@@ -16,7 +19,6 @@ func TestStandardizeTable(t *testing.T) {
 		inputs := autodiff.NewArray([]float64{1, 0.1, 1e6, 5, 0.1, 1e6 + 1}, 2, 3).Cast(dtype)
 		layer, err := data.FitStandardize(inputs, -1)
 		must(t, err)
-		same(t, true, layer.Mean.Frozen && layer.Scale.Frozen)
 		tape := autodiff.NewTape()
 		x := tape.Var(inputs)
 		y := layer.Forward(x)
@@ -34,6 +36,26 @@ func TestStandardizeChannels(t *testing.T) {
 	must(t, err)
 	same(t, autodiff.NewArray([]float32{2, 4}, 2, 1, 1), layer.Mean.Array())
 	same(t, autodiff.NewArray([]float32{2, 3}, 2, 1, 1), layer.Scale.Array())
+}
+
+func TestStandardizeIsSavedAndNeverTrains(t *testing.T) {
+	inputs := autodiff.NewArray([]float32{10, 1, 30, 7}, 2, 2)
+	layer, err := data.FitStandardize(inputs, -1)
+	must(t, err)
+	model := nn.Sequential{layer, nn.NewDense(nn.NewInitializer(1, f32), 2, 1)}
+	nn.Unfreeze(model)
+	tape := autodiff.NewTape()
+	model.Forward(tape.Const(inputs)).Square().Sum().Backward()
+	must(t, optim.NewSGD(nn.Params(model), 0.1).Step(tape))
+	path := filepath.Join(t.TempDir(), "model.safetensors")
+	must(t, nn.Save(path, model))
+
+	blank := data.NewStandardize(f32, 2)
+	loaded := nn.Sequential{blank, nn.NewDense(nn.NewInitializer(2, f32), 2, 1)}
+	must(t, nn.Load(path, loaded))
+	same(t, []float32{20, 4}, blank.Mean.Array().Float32s())
+	same(t, []float32{10, 3}, blank.Scale.Array().Float32s())
+	same(t, model.Forward(tape.Const(inputs)).Array(), loaded.Forward(tape.Const(inputs)).Array())
 }
 
 func TestStandardizeRefusals(t *testing.T) {
