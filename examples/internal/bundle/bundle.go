@@ -1,0 +1,91 @@
+// Package bundle saves a model's weights in one file with the design that is needed to build it again.
+// The file is ordinary safetensors, with the design as JSON in its metadata, so nn.Load and PyTorch read it too.
+package bundle
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/examples/internal/cli"
+	"github.com/backtape/backtape/internal/atomicfile"
+	"github.com/backtape/backtape/nn"
+	"github.com/backtape/backtape/nn/safetensors"
+)
+
+// Kind names the example that a file belongs to.
+type Kind string
+
+// Design is a value for encoding/json that builds an untrained model, or says why it cannot.
+type Design[Model any] interface {
+	Build(seed uint64) (Model, error)
+}
+
+// Check reports a path that Save could not write, or where it would destroy something other than a model of this kind.
+func (k Kind) Check(path string) error {
+	if err := cli.CheckOutputs(path); err != nil {
+		return err
+	}
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		if _, err := k.read(path); err != nil {
+			return fmt.Errorf("will not replace %s, which is not a %s model", path, k)
+		}
+	}
+	return nil
+}
+
+// Save writes the file atomically.
+func Save[Model any](kind Kind, path string, design Design[Model], model Model) error {
+	description, err := json.Marshal(design)
+	if err != nil {
+		return err
+	}
+	state, err := nn.State(model)
+	if err != nil {
+		return err
+	}
+	file := &safetensors.File{Metadata: map[string]string{string(kind): string(description)}, Tensors: map[string]safetensors.Tensor{}}
+	for key, array := range state {
+		file.Tensors[key] = safetensors.Tensor{Array: array}
+	}
+	return atomicfile.Write(path, func(w io.Writer) error { return safetensors.Write(w, file) })
+}
+
+// Load fills design, a pointer, from a file, and returns its model with the saved weights.
+func Load[Model any](kind Kind, path string, design Design[Model]) (model Model, err error) {
+	file, err := kind.read(path)
+	if err != nil {
+		return model, err
+	}
+	state := map[string]*autodiff.Array{}
+	for key, tensor := range file.Tensors {
+		state[key] = tensor.Array
+	}
+	if err = json.Unmarshal([]byte(file.Metadata[string(kind)]), design); err == nil {
+		model, err = design.Build(0)
+	}
+	if err == nil {
+		err = nn.SetState(model, state)
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return model, err
+}
+
+func (k Kind) read(path string) (*safetensors.File, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := safetensors.Read(bytes.NewReader(content))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	} else if file.Metadata[string(k)] == "" {
+		return nil, fmt.Errorf("%s was not written by %s -save", path, k)
+	}
+	return file, nil
+}
