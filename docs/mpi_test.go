@@ -1,0 +1,5 @@
+//go:build mpi
+
+package docs_test
+
+func init() { buildTags = "mpi" }
