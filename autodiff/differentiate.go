@@ -83,12 +83,14 @@ func (t *Tape) derive(root GraphNode, inputs []GraphNode) *derivation {
 	var s span
 	s.nodesTo, s.scalarsTo = root.extent()
 	d := &derivation{t: t, nodesFrom: s.nodesTo, scalarsFrom: s.scalarsTo}
+	nodesTo, scalarsTo := s.nodesTo, s.scalarsTo
 	for _, in := range append(inputs, root) {
 		nodes, scalars := in.extent()
+		nodesTo, scalarsTo = max(nodesTo, nodes), max(scalarsTo, scalars)
 		d.nodesFrom, d.scalarsFrom = min(d.nodesFrom, max(nodes-1, 0)), min(d.scalarsFrom, max(scalars-1, 1))
 	}
 	s.nodesFrom, s.scalarsFrom = d.nodesFrom, d.scalarsFrom
-	d.grow()
+	d.grow(nodesTo, scalarsTo) // and not over earlier derivations, so that each row of a Jacobian costs the same
 	for _, in := range inputs {
 		*d.varies(in) = true
 	}
@@ -102,10 +104,10 @@ func (t *Tape) derive(root GraphNode, inputs []GraphNode) *derivation {
 	return d
 }
 
-// grow extends the entries to the end of the tape.
-func (d *derivation) grow() {
-	d.tensors = append(d.tensors, make([]tensorEntry, len(d.t.nodes)-d.nodesFrom-len(d.tensors))...)
-	d.scalars = append(d.scalars, make([]scalarEntry, d.t.scalarCount()-d.scalarsFrom-len(d.scalars))...)
+// grow extends the entries to cover the first nodes and scalars of the tape.
+func (d *derivation) grow(nodes, scalars int) {
+	d.tensors = append(d.tensors, make([]tensorEntry, nodes-d.nodesFrom-len(d.tensors))...)
+	d.scalars = append(d.scalars, make([]scalarEntry, scalars-d.scalarsFrom-len(d.scalars))...)
 }
 
 // varies returns g's flag, or nil if g is from before all the inputs.
@@ -223,7 +225,7 @@ func (d *derivation) sweepPlain(n *node, g Tensor) {
 		panic(errorf(n.op.Name, "Plain returned shape %v, and Forward %v", again.value.Shape, n.value.Shape))
 	}
 	s.nodesTo, s.scalarsTo = len(t.nodes), t.scalarCount()
-	d.grow()
+	d.grow(s.nodesTo, s.scalarsTo)
 	d.mark(s)
 	d.addTensor(again, g)
 	d.sweep(s)

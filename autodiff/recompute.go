@@ -7,7 +7,8 @@ import "github.com/backtape/backtape/internal/backend"
 // memory. Running statistics are staged once.
 //
 // f runs on a tape of its own, which it gets from its inputs. It may use Params
-// freely, but every other Tensor must be among the inputs.
+// freely, but every other Tensor must be among the inputs, and any other variable
+// that it reads must keep its value until Backward.
 func Recompute(f func(x ...Tensor) Tensor, inputs ...Tensor) Tensor {
 	t, nodes := nodesOf("Recompute", inputs)
 	if need("Recompute", "the function", f != nil); !t.recording() {
