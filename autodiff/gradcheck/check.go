@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/backtape/backtape/autodiff"
 )
 
@@ -88,6 +90,8 @@ type checker struct {
 	random  *rand.Rand
 	tape    *autodiff.Tape
 	weights input
+	// resultSize is the length of the function's result as a vector. It stays for the second order.
+	resultSize float64
 }
 
 // claim is a gradient to check, for each input, and the call that gave it.
@@ -110,6 +114,9 @@ func (c *checker) run() error {
 	outputs := y.Float64s()
 	if i := slices.IndexFunc(outputs, func(v float64) bool { return !finite(v) }); i >= 0 {
 		return fmt.Errorf("%w: element %d of its %s is %v", ErrNotFinite, i, map[int]string{1: "result", 2: "gradient"}[c.order], outputs[i])
+	}
+	if c.order == 1 {
+		c.resultSize = floats.Norm(outputs, 2)
 	}
 	c.weights = input{noun: "the output's gradient", number: OutputGradient, shape: y.Shape(), values: []float64{1}}
 	if len(outputs) != 1 {

@@ -101,6 +101,9 @@ func (l line) compare(tolerance float64) (numeric float64, ok bool) {
 	if numeric == 0 { // a flat function shows no noise, yet terms of ordinary size may have cancelled in its gradient
 		uncertainty += 64 * epsilon * l.longest
 	}
+	if l.order == 2 { // a gradient may be nothing but the function's rounding, which has no slope to check
+		uncertainty += epsilon * l.resultSize * min(l.longest, 1/l.longest)
+	}
 	return numeric, math.Abs(numeric-l.analytic) <= tolerance*math.Abs(numeric)+uncertainty
 }
 

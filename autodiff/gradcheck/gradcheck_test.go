@@ -151,6 +151,18 @@ func TestSecondOrderFindsWhatFirstOrderCannot(t *testing.T) {
 	}
 }
 
+func TestSecondOrderFindsAWrongCurvatureAtAnyScale(t *testing.T) {
+	root := withGradient(tensor.Sqrt, func(x, g tensor) tensor { return g.Div(x.Detach().Sqrt()).Scale(0.5) })
+	for _, at := range []float64{1e-30, 1, 1e30} {
+		for _, factor := range []float64{1e-30, 1e30} {
+			f := func(x []tensor) tensor { return root(x).Scale(factor) }
+			if m := mismatchOf(t, gradcheck.Tensors(f, arrays{autodiff.Full(autodiff.Float64, at)}, gradcheck.SecondOrder())); m.Order != 2 {
+				t.Error(m)
+			}
+		}
+	}
+}
+
 func TestOneWrongElementOfALargeInputIsFoundCheaply(t *testing.T) {
 	const rows, columns = 100, 90
 	factors, calls := make([]float64, rows*columns), 0
