@@ -23,6 +23,14 @@ func exp(x float64) float64 {
 	return math.Exp(x)
 }
 
+// expm1 avoids the early overflow of math.Expm1.
+func expm1(x float64) float64 {
+	if x > 709 {
+		return exp(x)
+	}
+	return math.Expm1(x)
+}
+
 // log avoids the wrong results of math.Log for denormals on amd64.
 func log(x float64) float64 {
 	if x < 0x1p-1022 {
@@ -61,6 +69,9 @@ func sigmoidSlope(x float64) float64 {
 }
 
 func lgamma(x float64) float64 {
+	if math.Abs(x) < 0x1p-1022 { // math.Lgamma has math.Log's fault
+		return -log(math.Abs(x))
+	}
 	v, _ := math.Lgamma(x)
 	return v
 }
