@@ -1,0 +1,16 @@
+version: "2"
+
+run:
+  tests: true
+
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - nolintlint
+    - unconvert
+    - wastedassign
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
