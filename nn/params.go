@@ -31,11 +31,16 @@ func Params(model any) []*autodiff.Param {
 }
 
 // NamedParams yields what [Params] returns, each Param with its first key.
-func NamedParams(model any) iter.Seq2[string, *autodiff.Param] {
+func NamedParams(model any) iter.Seq2[string, *autodiff.Param] { return named(model, false) }
+
+// Statistics is NamedParams for a model's running statistics.
+func Statistics(model any) iter.Seq2[string, *autodiff.Param] { return named(model, true) }
+
+func named(model any, statistics bool) iter.Seq2[string, *autodiff.Param] {
 	return func(yield func(string, *autodiff.Param) bool) {
 		seen := map[*autodiff.Param]bool{}
 		for _, e := range entriesOf(model) {
-			if !seen[e.param] && !e.param.IsStatistic() && !yield(e.key, e.param) {
+			if !seen[e.param] && e.param.IsStatistic() == statistics && !yield(e.key, e.param) {
 				return
 			}
 			seen[e.param] = true

@@ -128,7 +128,7 @@ func (a *attention) weights(h *Engine, p, q, keysT matrix, head, top int) {
 		mask = a.ramp.matrix()
 		mask.data, mask.down = unsafe.Add(mask.data, (a.queries-1-top)*mask.step), -mask.step
 	}
-	h.multiplyHere(scores)
+	h.multiplyHere(&scores)
 	h.rows(kernel.MaskedSoftmax, p, p, mask)
 }
 
@@ -157,7 +157,7 @@ func Attention(f *Frame) {
 			end := min(top+a.blockHeight(), a.queries)
 			p := scores.rowRange(0, end-top).colRange(0, a.visible(end))
 			a.weights(h, p, q.rowRange(top, end), keysT, head, top)
-			h.multiplyHere(product{c: out.rowRange(top, end), a: p, b: v.rowRange(0, p.cols), alpha: 1})
+			h.multiplyHere(&product{c: out.rowRange(top, end), a: p, b: v.rowRange(0, p.cols), alpha: 1})
 		}
 		held.release()
 	})
@@ -207,13 +207,13 @@ func (a *attention) backward(h *Engine, scores matrix, head int, g, dq, dk, dv m
 			if end < a.queries {
 				term.d = term.c
 			}
-			h.multiplyHere(term)
+			h.multiplyHere(&term)
 		}
 		a.weights(h, p, q.rowRange(top, end), keysT, head, top)
 		toKeys(dv, p, g)
-		h.multiplyHere(product{c: ds, a: g.rowRange(top, end), b: valuesT.colRange(0, keys), alpha: 1})
+		h.multiplyHere(&product{c: ds, a: g.rowRange(top, end), b: valuesT.colRange(0, keys), alpha: 1})
 		h.rows(kernel.SoftmaxBackward, ds, ds, p, ds)
-		h.multiplyHere(product{c: dq.rowRange(top, end), a: ds, b: k.rowRange(0, keys), alpha: 1})
+		h.multiplyHere(&product{c: dq.rowRange(top, end), a: ds, b: k.rowRange(0, keys), alpha: 1})
 		toKeys(dk, ds, q)
 	}
 	heldKeys.release()

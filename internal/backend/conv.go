@@ -106,7 +106,7 @@ func ConvImages(f *Frame) {
 		return
 	}
 	x, y, bands := runs(&f.Output), runs(&outputs), ceilDiv(c.channels, band)
-	if crowded(y.down) && c.filters > 16 {
+	if crowded(c.filters*c.Size[0], y.down) {
 		var held *block
 		y, held = e.packed(y)
 		defer held.release()
@@ -173,7 +173,7 @@ func ConvWeights(f *Frame) {
 	}
 	partials := e.newOf(Float64, parts, size)
 	defer partials.Release()
-	sums, filterSize := Elements[float64](&partials), c.channels*c.taps()
+	sums, filterSize := elements[float64](&partials), c.channels*c.taps()
 	e.split(parts*c.Groups*bands, c.rowWork()*float64(c.Out[0])/float64(parts*bands), func(h *Engine, from, to int) {
 		for item := from; item < to; item++ {
 			p, group := item/bands/c.Groups, item/bands%c.Groups

@@ -150,38 +150,45 @@ const relayFrom = 16
 // mapInto runs an elementwise kernel whose inputs may repeat.
 func (e *Engine) mapInto(id kernel.ID, cost float64, out *View, inputs []*View) {
 	list := [1 + elementwise.Variables]*View{out}
-	views := list[:1+len(inputs)]
 	for i, v := range inputs {
 		if list[1+i] = v; v.DType != out.DType {
 			panic("backend: operands of different types")
 		}
 	}
-	l := e.plan(views...)
-	for i := range inputs {
-		if !l.suitsKernels(1+i) && l.suitsKernels(0) && l.size >= relayFrom {
-			e.mapWithCopyOf(i, id, cost, out, inputs)
-			return
+	l, relaid := e.plan(list[:1+len(inputs)]...), e.relaid[:0]
+	if l.size >= relayFrom && l.suitsKernels(0) {
+		var unsuited Axes
+		for i := range inputs {
+			if !l.suitsKernels(1 + i) {
+				unsuited |= 1 << i
+			}
+		}
+		for i := 0; unsuited>>i != 0; i++ {
+			if unsuited.Has(i) {
+				relaid = append(relaid, e.laidOutLike(out, inputs[i]))
+				list[1+i] = &relaid[len(relaid)-1]
+			}
+		}
+		if unsuited != 0 {
+			l = e.plan(list[:1+len(inputs)]...)
 		}
 	}
 	l.runKernel(id, cost)
+	for i := range relaid {
+		relaid[i].Release()
+	}
 }
 
-func (e *Engine) mapWithCopyOf(input int, id kernel.ID, cost float64, out *View, inputs []*View) {
-	wide := inputs[input].BroadcastTo(&out.Shape)
+// laidOutLike returns v in the order of a view that it broadcasts to, without its repeats.
+func (e *Engine) laidOutLike(like, v *View) View {
+	wide := v.BroadcastTo(&like.Shape)
 	for axis := range wide.rank {
 		if wide.strides[axis] == 0 {
 			wide.dims[axis] = 1
 		}
 	}
-	o := out.order()
-	copied := e.inOrder(&wide, &o)
-	var list [elementwise.Variables]*View
-	for i, v := range inputs {
-		list[i] = v
-	}
-	list[input] = &copied
-	e.mapInto(id, cost, out, list[:len(inputs)])
-	copied.Release()
+	o := like.order()
+	return e.inOrder(&wide, &o)
 }
 
 // Fill sets every element of v.

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/backtape/backtape/internal/elementwise"
 	"github.com/backtape/backtape/internal/kernel"
 	"github.com/backtape/backtape/internal/parallel"
 )
@@ -27,16 +28,21 @@ type Engine struct {
 	// Threads caps the threads of one operation; 0 leaves that to GOMAXPROCS.
 	Threads int
 
-	pool      pool
-	args      kernel.Args
-	tile      kernel.TileArgs
-	transpose kernel.TransposeArgs
-	taps      []kernel.Tap
-	cells     [32]float64 // results of kernels that give a few numbers
-	total     float64     // this thread's part of totalAbs
+	pool       pool
+	args       kernel.Args
+	tile       kernel.TileArgs
+	transpose  kernel.TransposeArgs
+	windowTaps []poolTap
+	taps       []kernel.Tap
+	cells      [32]float64 // results of kernels that give a few numbers
+	total      float64     // this thread's part of totalAbs
+
+	relaid [elementwise.Variables]View // for mapInto
 
 	loop    loop
 	product productJob
+	cell    product // of a productJob, while this thread runs it
+	ahead   lookahead
 	columns columnSums
 	update  pendingUpdate
 	ranges  rangeJob

@@ -84,7 +84,7 @@ func (f *Frame) LendTerm(input int) []float64 {
 		}
 	}
 	held := f.Engine.New(Float64, &f.Inputs[input].Shape)
-	values := Elements[float64](&held)
+	values := elements[float64](&held)
 	clear(values)
 	f.loans = append(f.loans, loan{held: held, values: values, termFor: input})
 	return values

@@ -40,7 +40,8 @@ func (g *Gradient) releaseFactors() {
 func (g *Gradient) View(e *Engine) *View {
 	if g.factored {
 		g.sum = e.newLike(&g.sum)
-		e.multiply(g.productInto(&g.sum))
+		p := g.productInto(&g.sum)
+		e.multiply(&p)
 		g.releaseFactors()
 	}
 	return &g.sum
@@ -50,7 +51,7 @@ func (g *Gradient) View(e *Engine) *View {
 func (g *Gradient) Like() *View { return &g.sum }
 
 func (g *Gradient) productInto(c *View) product {
-	return product{c: c.matrix(), a: g.factors[0].matrix().transposed(), b: g.factors[1].matrix(), alpha: 1, byColumns: true}
+	return product{c: c.matrix(), a: g.factors[0].matrix().transposed(), b: g.factors[1].matrix(), alpha: 1, byRows: true}
 }
 
 // Add adds a term, and takes over the caller's reference to it.
@@ -109,7 +110,7 @@ func (g *Gradient) addProduct(e *Engine, like *View, a, b matrix) {
 	if inPlace {
 		p.d = p.c
 	}
-	e.multiply(p)
+	e.multiply(&p)
 	if rows.Release(); inPlace {
 		out.Release()
 	} else {

@@ -12,7 +12,7 @@ func Linear(f *Frame) {
 		defer bias.Release()
 		p.d = bias.matrix().repeated(p.c.rows)
 	}
-	e.multiply(p)
+	e.multiply(&p)
 	f.keep(rows)
 }
 

@@ -33,6 +33,9 @@ func (e *Engine) plan(views ...*View) *loop {
 	l, first := &e.loop, views[0]
 	l.owner, l.dtype, l.operands, l.size, l.grain = e, first.DType, len(views), first.Size(), 256
 	l.rank, l.dims[0] = 1, 1
+	if l.planFlat(views) {
+		return l
+	}
 	for i, v := range views {
 		if v.rank > first.rank {
 			failf("shape %v does not broadcast to %v", v.Shape, first.Shape)
@@ -62,6 +65,29 @@ func (e *Engine) plan(views ...*View) *loop {
 		l.addColumnOfOne()
 	}
 	return l
+}
+
+// planFlat is a short way for the commonest case: operands that are row-major and of one shape, or single values.
+func (l *loop) planFlat(views []*View) bool {
+	first := views[0]
+	for i, v := range views {
+		step := v.DType.size()
+		if v.rank == 0 && i > 0 {
+			step = 0
+		} else if v.rank != first.rank {
+			return false
+		}
+		for axis, stride := v.rank-1, 1; axis >= 0; axis-- {
+			if n := v.dims[axis]; n != first.dims[axis] || v.strides[axis] != stride && n != 1 {
+				return false
+			}
+			stride *= v.dims[axis]
+		}
+		o := &l.operand[i]
+		o.data, o.strides[0], o.strides[1] = v.data, 0, step
+	}
+	l.rank, l.dims[1] = 2, l.size
+	return true
 }
 
 // addColumnOfOne turns the columns into rows, which may have any stride.
@@ -109,7 +135,7 @@ func (l *loop) run(cost float64) {
 		return
 	}
 	if work < 2*leastShare {
-		l.visit(l.owner, 0, l.size)
+		l.visitAll(l.owner)
 		return
 	}
 	threads := l.owner.threadsFor(work)
@@ -153,11 +179,29 @@ func (l *loop) visit(h *Engine, from, to int) {
 			a.Operands[i] = kernel.Operand{Data: unsafe.Add(o.data, offset), RowStride: o.strides[l.rank-2], Step: o.strides[l.rank-1]}
 		}
 		from += a.Rows * a.Cols
-		if l.kernel != nil {
-			l.kernel(a)
-		} else {
-			l.body(h, l)
-		}
+		l.call(h)
+	}
+}
+
+// visitAll is visit for a whole loop.
+func (l *loop) visitAll(h *Engine) {
+	if l.rank > 2 {
+		l.visit(h, 0, l.size)
+		return
+	}
+	h.args.Rows, h.args.Cols = l.dims[0], l.dims[1]
+	for i := range l.operands {
+		o := &l.operand[i]
+		h.args.Operands[i] = kernel.Operand{Data: o.data, RowStride: o.strides[0], Step: o.strides[1]}
+	}
+	l.call(h)
+}
+
+func (l *loop) call(h *Engine) {
+	if l.kernel != nil {
+		l.kernel(&h.args)
+	} else {
+		l.body(h, l)
 	}
 }
 

@@ -12,7 +12,7 @@ func (e *Engine) MatMul(a, b *View, shape *Shape) View {
 	out := e.New(a.DType, shape)
 	if b.rank == 2 {
 		rows := e.asRows(a)
-		e.multiply(product{c: out.denseRows(), a: rows.matrix(), b: b.matrix(), alpha: 1})
+		e.multiply(&product{c: out.denseRows(), a: rows.matrix(), b: b.matrix(), alpha: 1})
 		rows.Release()
 	} else {
 		e.multiplyBatch(out, a, b)
@@ -33,7 +33,8 @@ func (e *Engine) multiplyBatch(c View, a, b *View) {
 	count, first := productOf(c.dims[:last-1]), at(0)
 	each := func(h *Engine, from, to int) {
 		for i := from; i < to; i++ {
-			h.multiply(at(i))
+			p := at(i)
+			h.multiply(&p)
 		}
 	}
 	if work := first.work(); count < 16 && work > mostPerTask {

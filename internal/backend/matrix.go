@@ -42,14 +42,18 @@ func (m matrix) view() View {
 	return View{Shape: Shape{2, [MaxRank]int{m.rows, m.cols}}, strides: [MaxRank]int{m.down / size, m.step / size}, data: m.data, DType: m.dtype}
 }
 
-func (m matrix) at(row, col int) unsafe.Pointer { return unsafe.Add(m.data, row*m.down+col*m.step) }
+func (m *matrix) at(row, col int) unsafe.Pointer { return unsafe.Add(m.data, row*m.down+col*m.step) }
 
 func (m matrix) transposed() matrix {
+	m.transpose()
+	return m
+}
+
+func (m *matrix) transpose() {
 	m.rows, m.cols, m.down, m.step = m.cols, m.rows, m.step, m.down
 	if m.cols == 1 {
 		m.step = m.dtype.size()
 	}
-	return m
 }
 
 func (m matrix) rowRange(from, to int) matrix {

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/backtape/backtape/internal/elementwise"
 	"github.com/backtape/backtape/internal/kernel"
@@ -11,27 +12,33 @@ import (
 
 // MaxPool computes the largest value of each window.
 func MaxPool(f *Frame) {
-	e, x := f.Engine, f.Inputs[0].View
-	w := newWindow(f, x)
-	choices := w.images(e, x.dims[1], w.Out)
+	p := newPooling(f)
+	choices := p.images(f.Engine, p.channels, p.Out)
 	chosen := runs(&choices)
-	w.pool(f, math.Inf(-1), func(h *Engine, best, values matrix, at, tap int, first bool) {
-		own := chosen.rowRange(at, at+best.rows)
-		old, oldTap := best, own
-		if h.setScalars(w.dtype, float64(tap)); first {
-			old, oldTap = values, matrix{data: h.scalar(0), dtype: w.dtype}
+	p.forward(f, math.Inf(-1), func(h *Engine, best matrix, taps []poolTap, at, count int) {
+		operands := [6]matrix{best, p.outputs(chosen, at, count)}
+		for id := kernel.MaxPool; len(taps) > 0; id, taps = kernel.MaxPoolMore, taps[min(4, len(taps)):] {
+			for i := range 4 { // a repeated tap changes nothing
+				tap := &taps[min(i, len(taps)-1)]
+				operands[2+i] = tap.values
+				store(p.dtype, h.scalar(i), float64(tap.number))
+			}
+			h.rows(id, best, operands[:]...)
 		}
-		h.rows(kernel.MaxPool, best, best, own, old, oldTap, values)
 	})
 	f.keep(choices)
 }
 
 // MaxPoolBackward is the gradient of MaxPool.
 func MaxPoolBackward(f *Frame) {
-	w, chosen := newWindow(f, f.Inputs[0].View), runs(&f.Saved[0])
-	w.unpool(f, func(h *Engine, dx, dy matrix, at, tap int) {
-		h.setScalars(w.dtype, float64(tap))
-		h.rows(kernel.MaxPoolBackward, dx, dx, dx, dy, chosen.rowRange(at, at+dy.rows))
+	p, chosen := newPooling(f), runs(&f.Saved[0])
+	id := kernel.MaxPoolBackwardAdd
+	if p.tiled {
+		id = kernel.MaxPoolBackward
+	}
+	p.backward(f, func(h *Engine, tap poolTap, dy matrix, at, count int) {
+		h.setScalars(p.dtype, float64(tap.number))
+		h.rows(id, dy, tap.values, dy, p.outputs(chosen, at, count))
 	})
 }
 
@@ -39,76 +46,136 @@ var addKernel = kernel.Forward(elementwise.Add)
 
 // SumPool computes the sum of each window.
 func SumPool(f *Frame) {
-	newWindow(f, f.Inputs[0].View).pool(f, 0, func(h *Engine, sum, values matrix, _, _ int, first bool) {
-		old := sum
-		if first {
-			old = zeroMatrix(sum)
+	newPooling(f).forward(f, 0, func(h *Engine, sum matrix, taps []poolTap, _, _ int) {
+		soFar := taps[0].values
+		if len(taps) == 1 {
+			h.copyMatrix(sum, soFar)
 		}
-		h.rows(addKernel, sum, sum, old, values)
+		for _, tap := range taps[1:] {
+			h.rows(addKernel, sum, sum, soFar, tap.values)
+			soFar = sum
+		}
 	})
 }
 
 // SumPoolBackward is the gradient of SumPool.
 func SumPoolBackward(f *Frame) {
-	newWindow(f, f.Inputs[0].View).unpool(f, func(h *Engine, dx, dy matrix, _, _ int) { h.rows(addKernel, dx, dx, dx, dy) })
+	p := newPooling(f)
+	p.backward(f, func(h *Engine, tap poolTap, dy matrix, _, _ int) {
+		if p.tiled {
+			h.copyMatrix(tap.values, dy)
+		} else {
+			h.rows(addKernel, dy, tap.values, tap.values, dy)
+		}
+	})
+}
+
+type pooling struct {
+	*window
+	channels int
+	// tiled says that the windows cover each pixel once and the batch fills a vector.
+	// The taps are then read in place, one row of the kernel to each window.
+	tiled bool
+}
+
+// A poolTap is one position in the window, and its values for some channels of an output row.
+type poolTap struct {
+	number int
+	values matrix
+}
+
+func newPooling(f *Frame) *pooling {
+	x := f.Inputs[0].View
+	p := &pooling{window: newWindow(f, x), channels: x.dims[1]}
+	p.tiled = p.batch >= sets[p.dtype].Lanes && p.Size == p.Stride && p.Padding == [2]int{} && p.Dilation == [2]int{1, 1} &&
+		p.In == [2]int{p.Out[0] * p.Size[0], p.Out[1] * p.Size[1]}
+	return p
+}
+
+// outputs returns some runs of an output, in the shape of the taps' values.
+func (p *pooling) outputs(m matrix, at, count int) matrix {
+	if m = m.rowRange(at, at+count); p.tiled {
+		m.rows, m.cols, m.down = count*p.Out[1], p.batch, p.batch*m.step
+	}
+	return m
+}
+
+// tapAt returns a position in the window, given input runs that are plain if tiled and otherwise spread.
+func (p *pooling) tapAt(m matrix, i, k int) poolTap {
+	if !p.tiled {
+		return poolTap{i*p.Size[1] + k, p.tap(m, k)}
+	}
+	m = p.outputs(m, 0, m.rows)
+	m.data, m.down = unsafe.Add(m.data, k*m.down), p.Size[1]*m.down
+	return poolTap{i*p.Size[1] + k, m}
 }
 
 // eachBand shares out the rows of some images, a few channels at a time so that
-// they and a scratch of spread rows stay in the first-level cache.
-func (w *window) eachBand(e *Engine, rows, channels int, cost float64, run func(h *Engine, scratch matrix, row, first int)) {
-	if w.batch == 0 || channels == 0 {
+// they stay in cache. run gets scratch for some rows of spread runs.
+func (p *pooling) eachBand(e *Engine, rows, scratchRows int, run func(h *Engine, scratch matrix, row, first, count int)) {
+	if p.batch == 0 || p.channels == 0 {
 		return
 	}
-	bytes := w.spreadLength() * w.dtype.size()
-	bands := ceilDiv(channels, max(16<<10/bytes, 1))
-	e.split(rows*bands, cost*float64(bytes*channels/bands), func(h *Engine, from, to int) {
-		scratch, held := h.scratch(w.dtype, ceilDiv(channels, bands), w.spreadLength())
+	bytes := p.spreadLength() * p.dtype.size()
+	bands := ceilDiv(p.channels, max(24<<10/bytes/scratchRows, 1))
+	e.split(rows*bands, 4*float64(scratchRows)*float64(bytes*p.channels/bands), func(h *Engine, from, to int) {
+		scratch, held := h.scratch(p.dtype, scratchRows*ceilDiv(p.channels, bands), p.spreadLength())
 		for item := from; item < to; item++ {
-			first := part(channels, bands, item%bands)
-			run(h, scratch.rowRange(0, part(channels, bands, item%bands+1)-first), item/bands, first)
+			first := part(p.channels, bands, item%bands)
+			run(h, scratch, item/bands, first, part(p.channels, bands, item%bands+1)-first)
 		}
 		held.release()
 	})
 }
 
-// pool calls fold for each tap, with the output's runs from the one numbered at.
-func (w *window) pool(f *Frame, padding float64, fold func(h *Engine, out, values matrix, at, tap int, first bool)) {
+// forward calls fold with the taps of count output runs, from the one numbered at.
+func (p *pooling) forward(f *Frame, padding float64, fold func(h *Engine, out matrix, taps []poolTap, at, count int)) {
 	images := f.Engine.inOrder(f.Inputs[0].View, &planar)
-	channels := images.dims[1]
-	f.SetOutput(w.images(f.Engine, channels, w.Out))
+	f.SetOutput(p.images(f.Engine, p.channels, p.Out))
 	x, y := runs(&images), runs(&f.Output)
-	w.eachBand(f.Engine, w.Out[0], channels, float64(3*w.Size[0]), func(h *Engine, spread matrix, row, channel int) {
-		at, first := row*channels+channel, true
-		for i := range w.Size[0] {
-			source, ok := w.source(row, i)
+	p.eachBand(f.Engine, p.Out[0], p.Size[0], func(h *Engine, scratch matrix, row, channel, count int) {
+		h.windowTaps = h.windowTaps[:0]
+		for i := range p.Size[0] {
+			source, ok := p.source(row, i)
 			if !ok {
 				continue
 			}
-			w.spread(h, spread, x.rowRange(source*channels+channel, source*channels+channel+spread.rows), padding)
-			for k := range w.Size[1] {
-				fold(h, y.rowRange(at, at+spread.rows), w.tap(spread, k), at, i*w.Size[1]+k, first)
-				first = false
+			values := x.rowRange(source*p.channels+channel, source*p.channels+channel+count)
+			if spread := scratch.rowRange(i*count, (i+1)*count); !p.tiled {
+				p.spread(h, spread, values, padding)
+				values = spread
+			}
+			for k := range p.Size[1] {
+				h.windowTaps = append(h.windowTaps, p.tapAt(values, i, k))
 			}
 		}
+		at := row*p.channels + channel
+		fold(h, p.outputs(y, at, count), h.windowTaps, at, count)
 	})
 	images.Release()
 }
 
-// unpool calls add for each tap, with the output gradient's runs from the one numbered at.
-func (w *window) unpool(f *Frame, add func(h *Engine, dx, dy matrix, at, tap int)) {
-	gradient := f.Engine.inOrder(f.OutputGrad, &planar)
-	channels := gradient.dims[1]
-	result := w.images(f.Engine, channels, w.In)
+// backward calls give for each tap, with count runs of the output's gradient from
+// the one numbered at. give writes the tap's values if tiled, and otherwise adds to them.
+func (p *pooling) backward(f *Frame, give func(h *Engine, tap poolTap, dy matrix, at, count int)) {
+	gradient, result := f.Engine.inOrder(f.OutputGrad, &planar), p.images(f.Engine, p.channels, p.In)
 	dx, dy := runs(&result), runs(&gradient)
-	w.eachBand(f.Engine, w.In[0], channels, 4, func(h *Engine, spread matrix, row, channel int) {
-		spread.clear()
-		for i := range w.Size[0] {
-			out, ok := w.reader(row, i)
-			for k, at := 0, out*channels+channel; ok && k < w.Size[1]; k++ {
-				add(h, w.tap(spread, k), dy.rowRange(at, at+spread.rows), at, i*w.Size[1]+k)
+	p.eachBand(f.Engine, p.In[0], 1, func(h *Engine, scratch matrix, row, channel, count int) {
+		plain := dx.rowRange(row*p.channels+channel, row*p.channels+channel+count)
+		sums := plain
+		if !p.tiled {
+			sums = scratch.rowRange(0, count)
+			sums.clear()
+		}
+		for i := range p.Size[0] {
+			out, ok := p.reader(row, i)
+			for k, at := 0, out*p.channels+channel; ok && k < p.Size[1]; k++ {
+				give(h, p.tapAt(sums, i, k), p.outputs(dy, at, count), at, count)
 			}
 		}
-		w.unspread(h, dx.rowRange(row*channels+channel, row*channels+channel+spread.rows), spread)
+		if !p.tiled {
+			p.unspread(h, plain, sums)
+		}
 	})
 	gradient.Release()
 	f.give(0, result)

@@ -10,20 +10,29 @@ import (
 type product struct {
 	c, a, b, d matrix
 	alpha      float64
-	// byColumns gives each thread the columns of c that it has when c is the b of another product.
-	byColumns bool
+	// byRows gives each thread whole rows of c, where c is weights; see halvesWell.
+	byRows bool
 	// depth is how much of the sum the tiles take at once; byDots takes another way altogether.
 	depth  int
 	byDots bool
 }
 
-// The blocking, in bytes: a block of a stays in the second-level cache while
-// panels of b pass by.
+// The blocking, in bytes: a band of a is reused while panels of b pass by.
 const (
 	blockDepth = 2048
-	blockOfA   = 384 << 10
-	// From packFrom rows on, b is used often enough to repay a copy into a compact panel.
-	packFrom = 192
+	bandOfA    = 1100 << 10
+	// From coldFrom on, operands are taken to be out of cache, and are prefetched.
+	coldFrom = 128 << 10
+	// cacheSpan is how much of the second-level cache one operand may count on.
+	cacheSpan = 256 << 10
+)
+
+// The same, in rows.
+const (
+	// transposedDepth is few enough rows of a transposed a to read in place.
+	transposedDepth = 128
+	// A panel of b is copied when this many rows use it, if it is crowded or else misaligned.
+	packCrowdedFrom, packMisalignedFrom = 32, 192
 )
 
 // workPerMultiply converts multiply-adds of one byte to units of work.
@@ -31,7 +40,7 @@ const workPerMultiply = 1. / 8
 
 func (p *product) work() float64 {
 	lanes := sets[p.c.dtype].Lanes
-	return float64(max(p.c.rows, 4)) * float64(roundUp(p.c.cols, lanes)) * float64(p.a.cols*p.c.dtype.size()) * workPerMultiply
+	return float64(max(p.c.rows, 4)) * float64((p.c.cols+lanes-1)&-lanes) * float64(p.a.cols*p.c.dtype.size()) * workPerMultiply
 }
 
 // prepare chooses the method, from the shapes and strides alone, before any split among threads.
@@ -42,91 +51,48 @@ func (p *product) prepare() {
 	size := p.c.dtype.size()
 	columnOfSums := p.c.cols == 1 && p.a.down == size && p.c.down == size && (p.d.data == nil || p.d.down == size)
 	if !p.c.consecutive() || columnOfSums && p.c.rows > 1 {
-		p.c, p.a, p.b, p.d = p.c.transposed(), p.b.transposed(), p.a.transposed(), p.d.transposed()
+		p.a, p.b = p.b, p.a
+		for _, m := range [...]*matrix{&p.c, &p.a, &p.b, &p.d} {
+			m.transpose()
+		}
 	}
 	lanes, k := sets[p.c.dtype].Lanes, p.a.cols
 	p.byDots = p.a.consecutive() && k >= 4*lanes && (p.c.cols <= lanes/4 || p.c.rows <= 4 && p.b.down == size && !p.b.consecutive())
-	p.depth = blockDepth / size
-	if p.c.rows <= 16 {
-		p.depth *= 2
+	most := blockDepth >> (2 + p.c.dtype)
+	if p.c.rows <= 64 {
+		most *= 2
 	}
-	p.depth = ceilDiv(k, max(ceilDiv(k, p.depth), 1))
+	if p.a.down == size && !p.a.consecutive() && !crowded(transposedDepth, p.a.step) {
+		most = transposedDepth
+	}
+	if p.depth = k; k > most {
+		p.depth = ceilDiv(k, ceilDiv(k, most))
+	}
 }
 
-func (p *product) part(top, bottom, left, right int) product {
-	q := *p
-	q.c, q.a, q.b = p.c.rowRange(top, bottom).colRange(left, right), p.a.rowRange(top, bottom), p.b.colRange(left, right)
+// narrow makes p the part of itself that computes some rows and columns of c.
+func (p *product) narrow(top, bottom, left, right int) {
+	if top < 0 || bottom <= top || bottom > p.c.rows || left < 0 || right <= left || right > p.c.cols {
+		panic("backend: a part outside a product")
+	}
+	p.c.data, p.c.rows, p.c.cols = p.c.at(top, left), bottom-top, right-left
+	p.a.rows, p.b.cols = p.c.rows, p.c.cols
+	if p.a.cols > 0 {
+		p.a.data, p.b.data = p.a.at(top, 0), p.b.at(0, left)
+	}
 	if p.d.data != nil {
-		q.d.data = p.d.at(top, left)
+		p.d.data = p.d.at(top, left)
 	}
-	return q
 }
 
-// productJob cuts a product into a grid.
-type productJob struct {
-	product
-	owner        *Engine
-	down, across int
-	grain        int // of columns
-	// run computes one cell, whose corner is at a row and column of c.
-	run func(h *Engine, j *productJob, cell product, row, col int)
-}
-
-func (j *productJob) Run(thread, task int) {
-	i, k := task/j.across, task%j.across
-	if j.byColumns {
-		i, k = task%j.down, task/j.down
-	}
-	grains := ceilDiv(j.c.cols, j.grain)
-	top, left := part(j.c.rows, j.down, i), part(grains, j.across, k)*j.grain
-	right := min(part(grains, j.across, k+1)*j.grain, j.c.cols)
-	j.run(j.owner.helpers[thread], j, j.part(top, part(j.c.rows, j.down, i+1), left, right), top, left)
-}
-
-func multiplyCell(h *Engine, _ *productJob, cell product, _, _ int) { h.multiplyPrepared(&cell) }
-
-// multiply computes p, on as many threads as it is worth.
-func (e *Engine) multiply(p product) {
+// multiplyHere computes p on this thread.
+func (e *Engine) multiplyHere(p *product) {
 	p.prepare()
-	e.shareProduct(&p, multiplyCell)
+	e.multiplyPrepared(p)
 }
 
-func (e *Engine) shareProduct(p *product, run func(*Engine, *productJob, product, int, int)) {
-	if p.c.rows == 0 || p.c.cols == 0 {
-		return
-	}
-	j, work := &e.product, p.work()
-	threads := e.threadsFor(work / 2)
-	if threads == 1 {
-		j.owner = e
-		run(e, j, *p, 0, 0)
-		return
-	}
-	*j = productJob{product: *p, owner: e, run: run, grain: 4 * sets[p.c.dtype].Lanes}
-	// Of the grids with a cell for each thread, take the one whose cells read the least.
-	grains, least := ceilDiv(p.c.cols, j.grain), 0.0
-	for across := 1; across <= min(threads, grains); across++ {
-		down := min(threads/across, p.c.rows)
-		height, width := float64(ceilDiv(p.c.rows, down)), float64(min(ceilDiv(grains, across)*j.grain, p.c.cols))
-		cost := height*width + 16*(height+width)
-		if p.byColumns {
-			cost = height*width + 16*width*float64(p.c.rows)/float64(p.c.cols)
-		}
-		if across == 1 || cost < least || cost == least && p.c.cols > p.c.rows {
-			j.down, j.across, least = down, across, cost
-		}
-	}
-	j.byColumns = j.across > j.down
-	// Smaller cells let a fast core help a slow one.
-	for work/float64(j.down*j.across) > 64*mostPerTask && p.c.cols/j.across >= 8*j.grain {
-		j.across *= 2
-	}
-	e.start(j, j.down*j.across, threads)
-}
-
-// multiplyPrepared computes p on this thread.
 func (e *Engine) multiplyPrepared(p *product) {
-	k := p.a.cols
+	k, size := p.a.cols, p.c.dtype.size()
 	switch {
 	case p.c.rows == 0 || p.c.cols == 0:
 	case k == 0 && p.d.data == nil:
@@ -135,56 +101,80 @@ func (e *Engine) multiplyPrepared(p *product) {
 		e.copyMatrix(p.c, p.d)
 	case p.byDots:
 		e.multiplyByDots(p)
+	case k <= p.depth && p.c.rows <= bandOfA/size/k:
+		e.multiplyBlock(p, nil)
 	default:
-		height := ceilDiv(p.c.rows, ceilDiv(p.c.rows*p.depth*p.c.dtype.size(), blockOfA))
+		height := ceilDiv(p.c.rows, ceilDiv(p.c.rows, bandOfA/size/p.depth))
 		for top := 0; top < p.c.rows; top += height {
-			band := p.part(top, min(top+height, p.c.rows), 0, p.c.cols)
-			a, b := band.a, band.b
+			band := *p
+			band.narrow(top, min(top+height, p.c.rows), 0, p.c.cols)
+			a := band.a
 			for from := 0; from < k; from += p.depth {
 				to := min(from+p.depth, k)
-				band.a, band.b = a.colRange(from, to), b.rowRange(from, to)
-				e.multiplyBlock(&band)
+				next := p.b.rowRange(to%k, min(to%k+p.depth, k))
+				band.a, band.b = a.colRange(from, to), p.b.rowRange(from, to)
+				e.multiplyBlock(&band, &next)
 				band.d = band.c
 			}
 		}
 	}
 }
 
-// multiplyHere is multiply on this thread.
-func (e *Engine) multiplyHere(p product) {
-	p.prepare()
-	e.multiplyPrepared(&p)
-}
+// crowded reports whether lines a stride apart overflow the few sets of the
+// second-level cache that they fall into.
+func crowded(lines, stride int) bool { return stride != 0 && lines > cacheSpan/(stride&-stride) }
 
-// crowded reports whether lines a stride apart fall into few sets of a cache.
-func crowded(stride int) bool { return stride != 0 && stride%1024 == 0 }
-
-func (e *Engine) multiplyBlock(p *product) {
-	set := sets[p.c.dtype]
-	if crowded(p.a.step) && p.a.down == p.c.dtype.size() && p.c.cols >= 8*set.Lanes && p.a.cols > 32 {
-		columns, held := e.packed(p.a.transposed())
-		defer held.release()
-		p.a = columns.transposed()
-	}
-	scattered := crowded(p.b.down) || (uintptr(p.b.data)|uintptr(p.b.down))%uintptr(set.Lanes*p.b.dtype.size()) != 0 || p.b.down > 4096
-	if p.b.consecutive() && (p.c.rows < packFrom || !scattered) {
+// multiplyBlock computes a product whose a fits the cache. next, if not nil, is the b of the block that follows.
+func (e *Engine) multiplyBlock(p *product, next *matrix) {
+	set, size := sets[p.c.dtype], p.c.dtype.size()
+	vector := set.Lanes * size
+	packA := p.a.down == size && p.c.cols >= 8*set.Lanes && crowded(p.a.cols, p.a.step)
+	misaligned := (int(uintptr(p.b.data))|p.b.down)&(vector-1) != 0
+	packB := !p.b.consecutive() || p.c.rows >= packMisalignedFrom && misaligned || p.c.rows >= packCrowdedFrom && crowded(p.b.rows, p.b.down)
+	cold := p.c.rows > 12 && p.b.rows >= 32 && (next != nil || p.b.rows*max(p.b.cols, p.a.rows)*size >= coldFrom)
+	if !packA && !packB && !cold {
 		e.tiles(p, nil)
 		return
 	}
-	width := 4 * set.Lanes
-	if set.Lanes == 8*4/p.c.dtype.size() {
-		width = 6 * set.Lanes
+	whole := *p
+	if packA {
+		columns, held := e.packed(p.a.transposed())
+		defer held.release()
+		whole.a = columns.transposed()
 	}
-	width = max(width, 4)
-	held := e.pool.take(p.b.rows * width * p.b.dtype.size())
+	width := panelWidth(set)
+	panel := matrix{down: width * size, step: size, dtype: p.b.dtype}
+	if packB {
+		held := e.pool.take(p.b.rows * panel.down)
+		defer held.release()
+		panel.data = held.data
+	}
 	for left := 0; left < p.c.cols; left += width {
-		q := p.part(0, p.c.rows, left, min(left+width, p.c.cols))
-		panel := matrix{held.data, q.b.rows, q.b.cols, width * p.b.dtype.size(), p.b.dtype.size(), p.b.dtype}
-		e.copyMatrix(panel, q.b)
-		q.b = panel
+		q, right := whole, min(left+width, p.c.cols)
+		if q.narrow(0, p.c.rows, left, right); packB {
+			panel.rows, panel.cols = q.b.rows, q.b.cols
+			e.copyMatrix(panel, q.b)
+			q.b = panel
+		}
+		switch {
+		case cold && right < p.c.cols:
+			e.ahead.add(p.b.colRange(right, min(right+width, p.c.cols)), p.a.cols)
+		case cold && next != nil:
+			e.ahead.add(next.colRange(0, min(width, next.cols)), p.a.cols)
+		}
+		e.ahead.ofA = cold && left == 0 && !packA
 		e.tiles(&q, nil)
 	}
-	held.release()
+}
+
+// panelWidth is a whole number of the widest tall tiles, and of the blocks that Transpose takes.
+func panelWidth(set *kernel.Set) int {
+	for _, family := range set.Tiles {
+		if len(family.ByHeight) > 1 {
+			return family.MaxCols * max(1, 6*set.Lanes/family.MaxCols)
+		}
+	}
+	return 16
 }
 
 var oneTap = []kernel.Tap{{}}
@@ -199,27 +189,36 @@ func (e *Engine) tiles(p *product, taps []kernel.Tap) {
 	t.Taps, t.TapCount, t.Depth = &taps[0], len(taps), p.a.cols
 	t.ARow, t.ACol, t.BRow, t.CRow, t.DRow, t.D = p.a.down, p.a.step, p.b.down, p.c.down, 0, zeros
 	store(p.c.dtype, unsafe.Pointer(&t.Alpha), p.alpha)
-	families := sets[p.c.dtype].Tiles
+	families, count, height, taller := sets[p.c.dtype].Tiles, 0, 0, 0
 	for col := 0; col < p.c.cols; col += t.Cols {
 		for families[0].MinCols > p.c.cols-col || p.c.rows > 1 && len(families[0].ByHeight) == 1 && families[0].MaxCols > 4 {
-			families = families[1:]
+			families, count = families[1:], 0
 		}
 		byHeight := families[0].ByHeight
+		if count == 0 {
+			// Tiles of nearly equal height: one short tile would have too few sums to keep the processor busy.
+			if count, height, taller = 1, p.c.rows, 0; height > len(byHeight) {
+				count = ceilDiv(p.c.rows, len(byHeight))
+				height, taller = p.c.rows/count, p.c.rows%count
+			}
+		}
 		t.Cols, t.B = min(families[0].MaxCols, p.c.cols-col), unsafe.Add(p.b.data, col*size)
-		// Tiles of nearly equal height: one short tile would have too few sums to keep the processor busy.
-		count := ceilDiv(p.c.rows, len(byHeight))
-		height, taller := p.c.rows/count, p.c.rows%count
-		for row := 0; row < p.c.rows; {
+		for done, row := 0, 0; done < count; done += t.Repeat {
 			rows := height
-			if t.Repeat = count - taller; row == 0 && taller > 0 {
-				rows, t.Repeat = height+1, taller
+			if t.Repeat = count - done; done < taller {
+				rows, t.Repeat = height+1, taller-done
 			}
 			t.A, t.C = p.a.at(row, 0), p.c.at(row, col)
+			if t.AheadStep = 0; len(e.ahead.walks) > 0 || e.ahead.ofA {
+				e.ahead.guide(t, count-done, rows)
+			}
 			if p.d.data != nil {
 				t.D, t.DRow = p.d.at(row, col), p.d.down
 			}
 			byHeight[rows-1](t)
 			row += rows * t.Repeat
 		}
+		e.ahead.ofA = false
 	}
+	e.ahead.walks = e.ahead.walks[:0]
 }

@@ -1,6 +1,9 @@
 package backend
 
-import "math"
+import (
+	"math"
+	"unsafe"
+)
 
 // Random is a position in a stream of random numbers. Each number is a hash of
 // its position, so threads can fill parts of an array in any order.
@@ -29,15 +32,15 @@ func (e *Engine) Draw(out *View, r *Random, from Distribution, a, b float64) {
 	key, start, fill := mix(r.Seed+golden), r.Position, byType(out.DType, draw[float32], draw[float64])
 	r.Position += uint64(out.Size())
 	flat := out.as(out.Size())
-	e.split(flat.Size(), 128, func(_ *Engine, first, end int) {
-		piece := flat.Slice(0, first, end-first, 1)
-		fill(&piece, key, (start+uint64(first))*golden, golden, from, a, b)
+	values := flat.matrix()
+	e.split(values.cols, 128, func(_ *Engine, first, end int) {
+		fill(values.colRange(first, end), key, (start+uint64(first))*golden, golden, from, a, b)
 	})
 }
 
-func draw[T Float](out *View, key, counter, step uint64, from Distribution, a, b float64) {
+func draw[T Float](out matrix, key, counter, step uint64, from Distribution, a, b float64) {
 	unit := func(bits uint64) float64 { return float64(int64(bits>>11)) * 0x1p-53 }
-	values, choices := Elements[T](out), [2]T{0, T(b)}
+	values, choices := unsafe.Slice((*T)(out.data), out.cols), [2]T{0, T(b)}
 	for i := range values {
 		bits := mix(counter ^ key)
 		counter += step

@@ -110,7 +110,7 @@ func Recurrent(f *Frame) {
 			time, before, after := r.when(step)
 			r.eachRun(s, time, func(run span, active bool) {
 				if output := r.outputsAt(out, time, run); active {
-					r.advance(h, run, step, r.slot(projected, time, run), w, bias)
+					r.advance(h, run, step, projected, w, bias)
 					h.copyMatrix(output, r.slot(r.hidden, after, run))
 				} else {
 					output.clear()
@@ -133,12 +133,19 @@ func Recurrent(f *Frame) {
 	biasView.Release()
 }
 
-func (r *recurrence) advance(h *Engine, s span, step int, x, weights, bias matrix) {
+func (r *recurrence) advance(h *Engine, s span, step int, inputs, weights, bias matrix) {
 	time, before, after := r.when(step)
+	x := r.slot(inputs, time, s)
 	if !r.whole {
 		time = 0
 	}
 	g, previous, next, extra := r.slot(r.gates, time, s), r.slot(r.hidden, before, s), r.slot(r.hidden, after, s), r.slot(r.extra, after, s)
+	if next, _, _ := r.when(step + 1); step+1 < r.time {
+		h.ahead.add(r.slot(inputs, next, s), r.width)
+		if r.whole {
+			h.ahead.add(r.slot(r.gates, next, s), r.width)
+		}
+	}
 	if r.lstm {
 		h.tiles(&product{c: g, a: previous, b: weights, d: x, alpha: 1}, nil)
 		h.rows(kernel.LSTM, next, r.gate(g, 0), r.gate(g, 1), r.gate(g, 2), r.gate(g, 3), r.slot(r.extra, before, s), extra, next)
@@ -207,6 +214,11 @@ func (r *recurrence) retreat(h *Engine, s span, step int, b *recurrenceGradients
 			r.slot(r.hidden, before, s), r.slot(r.extra, after, s), dh, dy)
 		h.copyMatrix(dx.colRange(0, 2*r.width), dg.colRange(0, 2*r.width))
 		back.d = dh
+	}
+	if next, earlier, _ := r.when(step - 1); step > 0 {
+		for _, m := range [...]matrix{r.slot(r.extra, earlier, s), r.slot(b.gates, next, s), r.slot(r.gates, next, s)} {
+			h.ahead.add(m, dg.cols)
+		}
 	}
 	h.tiles(&back, nil)
 }

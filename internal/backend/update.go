@@ -29,12 +29,12 @@ func (f *Frame) Update(rule Rule, scalars ...float64) {
 		p := g.productInto(weights)
 		if step, decay := scalars[0], scalars[1]; rule == SGD && decay == 0 {
 			p.alpha, p.d = step, p.c
-			e.multiply(p)
+			e.multiply(&p)
 			return
 		}
 		p.prepare()
 		e.update.rule, e.update.state = rule, state
-		e.shareProduct(&p, updateCell)
+		e.shareProduct(&p, nil, updateCell)
 		return
 	}
 	o := weights.order()
@@ -55,14 +55,15 @@ type pendingUpdate struct {
 
 // updateCell forms a factored gradient a band at a time, and applies each band
 // while it is in cache. The cell's c is its part of the weights.
-func updateCell(h *Engine, j *productJob, cell product, row, col int) {
+func updateCell(h *Engine, j *productJob, cell *product, row, col int) {
 	const bandBytes = 96 << 10
 	owner := j.owner
 	h.args.Scalars = owner.args.Scalars
 	height := max(bandBytes/(cell.c.cols*cell.c.step)/12, 1) * 12
 	gradient, held := h.scratch(cell.c.dtype, height, cell.c.cols)
 	for top := 0; top < cell.c.rows; top += height {
-		band := cell.part(top, min(top+height, cell.c.rows), 0, cell.c.cols)
+		band := *cell
+		band.narrow(top, min(top+height, cell.c.rows), 0, cell.c.cols)
 		operands := [4]matrix{band.c, gradient.rowRange(0, band.c.rows)}
 		for i := range owner.update.state {
 			operands[2+i] = band.c

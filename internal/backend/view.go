@@ -105,8 +105,8 @@ func (v *View) repeats() bool {
 	return false
 }
 
-// Elements returns the storage of a dense view, in memory order.
-func Elements[T Float](v *View) []T {
+// elements returns the storage of a dense view, in memory order.
+func elements[T Float](v *View) []T {
 	if v.DType != dtypeOf[T]() || !v.isDense() {
 		panic("backend: elements of a view that is not dense or has another type")
 	}

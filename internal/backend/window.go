@@ -118,7 +118,7 @@ func (w *window) unspread(e *Engine, dst, spread matrix) {
 func (w *window) spreadAll(e *Engine, x *View) (matrix, *block) {
 	images := e.inOrder(x, &planar)
 	plain := runs(&images)
-	if w.spreadIsPlain() && !crowded(plain.down) {
+	if w.spreadIsPlain() && !crowded(x.dims[1]*w.Size[0], plain.down) {
 		return plain, images.block
 	}
 	defer images.Release()

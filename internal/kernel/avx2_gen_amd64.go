@@ -108,7 +108,9 @@ var avx2F32 = Set{
 		LayerNorm:                      avx2F32LayerNorm,
 		LayerNormBackward:              avx2F32LayerNormBackward,
 		MaxPool:                        avx2F32MaxPool,
+		MaxPoolMore:                    avx2F32MaxPoolMore,
 		MaxPoolBackward:                avx2F32MaxPoolBackward,
+		MaxPoolBackwardAdd:             avx2F32MaxPoolBackwardAdd,
 		LSTM:                           avx2F32LSTM,
 		LSTMBackward:                   avx2F32LSTMBackward,
 		GRU:                            avx2F32GRU,
@@ -246,7 +248,9 @@ func avx2F32Affine(a *Args)
 func avx2F32LayerNorm(a *Args)
 func avx2F32LayerNormBackward(a *Args)
 func avx2F32MaxPool(a *Args)
+func avx2F32MaxPoolMore(a *Args)
 func avx2F32MaxPoolBackward(a *Args)
+func avx2F32MaxPoolBackwardAdd(a *Args)
 func avx2F32LSTM(a *Args)
 func avx2F32LSTMBackward(a *Args)
 func avx2F32GRU(a *Args)
@@ -381,7 +385,9 @@ var avx2F64 = Set{
 		LayerNorm:                      avx2F64LayerNorm,
 		LayerNormBackward:              avx2F64LayerNormBackward,
 		MaxPool:                        avx2F64MaxPool,
+		MaxPoolMore:                    avx2F64MaxPoolMore,
 		MaxPoolBackward:                avx2F64MaxPoolBackward,
+		MaxPoolBackwardAdd:             avx2F64MaxPoolBackwardAdd,
 		LSTM:                           avx2F64LSTM,
 		LSTMBackward:                   avx2F64LSTMBackward,
 		GRU:                            avx2F64GRU,
@@ -519,7 +525,9 @@ func avx2F64Affine(a *Args)
 func avx2F64LayerNorm(a *Args)
 func avx2F64LayerNormBackward(a *Args)
 func avx2F64MaxPool(a *Args)
+func avx2F64MaxPoolMore(a *Args)
 func avx2F64MaxPoolBackward(a *Args)
+func avx2F64MaxPoolBackwardAdd(a *Args)
 func avx2F64LSTM(a *Args)
 func avx2F64LSTMBackward(a *Args)
 func avx2F64GRU(a *Args)

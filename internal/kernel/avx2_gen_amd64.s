@@ -734,6 +734,30 @@ whole2: \
 	VMOVUPS 0(DI)(CX*1), Y1 \
 body2:
 
+#define BEGIN_5 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTD X15, Y15 \
+	VPCMPGTD constants<>+0(SB), Y15, Y15 \
+	IMULQ $4, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP)
+
 #define BEGIN_PASS_16 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
@@ -780,7 +804,7 @@ body1:
 	CMPQ BX, $0 \
 	JNE row
 
-#define BEGIN_5 \
+#define BEGIN_6 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -972,51 +996,78 @@ body2:
 	CMPQ CX, DX \
 	JGE partial1 \
 whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
 	MOVQ 40(SP), DI \
-	MOVQ 48(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Y0 \
-	MOVQ 88(SP), DI \
-	MOVQ 96(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Y1 \
-	MOVQ 136(SP), DI \
-	MOVQ 144(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Y2 \
+	VMOVUPS 0(DI)(CX*1), Y3 \
 body1:
 
 #define END_WHOLE_13 \
 	CMPQ CX, DX \
 	JGE effects1 \
 	MOVQ 0(SP), DI \
-	VMOVUPS Y4, 0(DI)(CX*1) \
+	VMOVUPS Y2, 0(DI)(CX*1) \
 	MOVQ 8(SP), DI \
 	VMOVUPS Y1, 0(DI)(CX*1) \
 	LEAQ 32(CX), CX \
 	CMPQ CX, DX \
 	JLT whole1
 
+#define END_PARTIAL_9 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPS Y2, Y15, 0(DI)(CX*1) \
+	MOVQ 8(SP), DI \
+	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
+
 #define BEGIN_PASS_23 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
 whole1: \
-	MOVQ 128(SP), DI \
-	MOVQ 136(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Y0 \
-	MOVQ 80(SP), DI \
-	MOVQ 88(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Y1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y3 \
 	MOVQ 32(SP), DI \
-	MOVQ 40(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Y2 \
+	VMOVUPS 0(DI)(CX*1), Y4 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y5 \
 body1:
 
 #define BEGIN_PASS_24 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+body1:
+
+#define BEGIN_PASS_25 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Y2 \
+body1:
+
+#define BEGIN_PASS_26 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1025,7 +1076,7 @@ whole1: \
 	VMOVUPS 0(DI)(CX*1), Y0 \
 body1:
 
-#define BEGIN_PASS_25 \
+#define BEGIN_PASS_27 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial2 \
@@ -1043,12 +1094,12 @@ body2:
 	CMPQ CX, DX \
 	JLT whole2
 
-#define END_PARTIAL_9 \
+#define END_PARTIAL_10 \
 effects2: \
 	MOVQ 8(SP), DI \
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
 
-#define BEGIN_PASS_26 \
+#define BEGIN_PASS_28 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial3 \
@@ -1066,7 +1117,7 @@ body3:
 	CMPQ CX, DX \
 	JLT whole3
 
-#define BEGIN_PASS_27 \
+#define BEGIN_PASS_29 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial4 \
@@ -1084,7 +1135,7 @@ body4:
 	CMPQ CX, DX \
 	JLT whole4
 
-#define BEGIN_PASS_28 \
+#define BEGIN_PASS_30 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial5 \
@@ -1112,7 +1163,7 @@ body5:
 	CMPQ CX, DX \
 	JLT whole5
 
-#define BEGIN_PASS_29 \
+#define BEGIN_PASS_31 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1140,7 +1191,7 @@ body1:
 	CMPQ CX, DX \
 	JLT whole1
 
-#define BEGIN_PASS_30 \
+#define BEGIN_PASS_32 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial2 \
@@ -1229,7 +1280,7 @@ body2:
 	CMPQ BX, $0 \
 	JNE row
 
-#define BEGIN_PASS_31 \
+#define BEGIN_PASS_33 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1240,7 +1291,7 @@ whole1: \
 	VMOVUPS 0(DI)(CX*1), Y1 \
 body1:
 
-#define BEGIN_PASS_32 \
+#define BEGIN_PASS_34 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial2 \
@@ -1251,7 +1302,7 @@ whole2: \
 	VMOVUPS 0(DI)(CX*1), Y1 \
 body2:
 
-#define BEGIN_PASS_33 \
+#define BEGIN_PASS_35 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial3 \
@@ -1320,7 +1371,7 @@ body3:
 	CMPQ BX, $0 \
 	JNE row
 
-#define BEGIN_PASS_34 \
+#define BEGIN_PASS_36 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1407,7 +1458,7 @@ body1:
 	CMPQ BX, $0 \
 	JNE row
 
-#define BEGIN_PASS_35 \
+#define BEGIN_PASS_37 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1418,7 +1469,7 @@ whole1: \
 	VMOVUPS 0(DI)(CX*1), Y1 \
 body1:
 
-#define BEGIN_PASS_36 \
+#define BEGIN_PASS_38 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1454,14 +1505,14 @@ partial1: \
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y2 \
 	JMP body1
 
-#define END_PARTIAL_10 \
+#define END_PARTIAL_11 \
 effects1: \
 	MOVQ 16(SP), DI \
 	VMASKMOVPS Y6, Y15, 0(DI)(CX*1) \
 	MOVQ 0(SP), DI \
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
 
-#define BEGIN_PASS_37 \
+#define BEGIN_PASS_39 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1516,7 +1567,7 @@ partial1: \
 	CMPQ CX, DX \
 	JLT whole1
 
-#define BEGIN_6 \
+#define BEGIN_7 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $3, R8 \
 	ANDQ SI, R8 \
@@ -1556,12 +1607,12 @@ partial1: \
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y0 \
 	JMP body1
 
-#define END_PARTIAL_11 \
+#define END_PARTIAL_12 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
 
-#define BEGIN_7 \
+#define BEGIN_8 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $3, R8 \
 	ANDQ SI, R8 \
@@ -1619,17 +1670,17 @@ partial1: \
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y1 \
 	JMP body1
 
-#define END_PARTIAL_12 \
+#define END_PARTIAL_13 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMASKMOVPD Y2, Y15, 0(DI)(CX*1)
 
-#define END_PARTIAL_13 \
+#define END_PARTIAL_14 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
 
-#define BEGIN_8 \
+#define BEGIN_9 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $3, R8 \
 	ANDQ SI, R8 \
@@ -1705,7 +1756,7 @@ partial1: \
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y2 \
 	JMP body1
 
-#define BEGIN_9 \
+#define BEGIN_10 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $3, R8 \
 	ANDQ SI, R8 \
@@ -1799,12 +1850,12 @@ partial1: \
 	VMASKMOVPD 0(DI)(R8*1), Y15, Y3 \
 	JMP body1
 
-#define END_PARTIAL_14 \
+#define END_PARTIAL_15 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
 
-#define END_PARTIAL_15 \
+#define END_PARTIAL_16 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMASKMOVPD Y3, Y15, 0(DI)(CX*1)
@@ -1825,7 +1876,7 @@ partial1: \
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1 \
 	JMP body1
 
-#define END_PARTIAL_16 \
+#define END_PARTIAL_17 \
 effects1: \
 	VXORPD Y2, Y2, Y2 \
 	VBLENDVPD Y15, Y1, Y2, Y2 \
@@ -1865,7 +1916,7 @@ partial1: \
 	CMPQ CX, DX \
 	JLT whole1
 
-#define END_PARTIAL_17 \
+#define END_PARTIAL_18 \
 effects1: \
 	VBROADCASTSD constants<>+912(SB), Y2 \
 	VBLENDVPD Y15, Y1, Y2, Y2 \
@@ -1899,7 +1950,7 @@ partial3: \
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0 \
 	JMP body3
 
-#define END_PARTIAL_18 \
+#define END_PARTIAL_19 \
 effects3: \
 	MOVQ 0(SP), DI \
 	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
@@ -1914,7 +1965,31 @@ partial2: \
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y2 \
 	JMP body2
 
-#define BEGIN_10 \
+#define BEGIN_11 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $3, R8 \
+	ANDQ SI, R8 \
+	VMOVQ R8, X15 \
+	VPBROADCASTQ X15, Y15 \
+	VPCMPGTQ constants<>+688(SB), Y15, Y15 \
+	IMULQ $8, SI \
+	MOVQ $-32, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP)
+
+#define BEGIN_12 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $3, R8 \
 	ANDQ SI, R8 \
@@ -1940,7 +2015,14 @@ partial2: \
 	MOVQ (Args_Operands+6*Operand__size+Operand_Data+0)(AX), DI \
 	MOVQ DI, 48(SP)
 
-#define END_PARTIAL_19 \
+#define END_PARTIAL_20 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMASKMOVPD Y2, Y15, 0(DI)(CX*1) \
+	MOVQ 8(SP), DI \
+	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
+
+#define END_PARTIAL_21 \
 effects2: \
 	MOVQ 8(SP), DI \
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
@@ -1957,7 +2039,7 @@ partial1: \
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y2 \
 	JMP body1
 
-#define END_PARTIAL_20 \
+#define END_PARTIAL_22 \
 effects1: \
 	MOVQ 16(SP), DI \
 	VMASKMOVPD Y6, Y15, 0(DI)(CX*1) \
@@ -5986,28 +6068,7 @@ done3:
 
 TEXT ·avx2F32Dot1(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $7, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTD X15, Y15
-	VPCMPGTD constants<>+0(SB), Y15, Y15
-	IMULQ $4, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
+	BEGIN_5
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6081,7 +6142,7 @@ done1:
 
 TEXT ·avx2F32Dot2(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	BEGIN_5
+	BEGIN_6
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6443,122 +6504,178 @@ done2:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32MaxPool(SB), 0, $184-8
+TEXT ·avx2F32MaxPool(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	BEGIN_4
+	BEGIN_5
 row:
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 104(SP)
-	LEAQ 104(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 88(SP)
-	MOVQ R8, 96(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Y0
-	VMOVUPS Y0, 152(SP)
-	LEAQ 152(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 136(SP)
-	MOVQ R8, 144(SP)
 	BEGIN_PASS_22
-	VMAXPS Y0, Y2, Y3
+	VMAXPS Y0, Y1, Y4
+	VCMPPS $0, Y1, Y1, Y14
+	VBLENDVPS Y14, Y4, Y1, Y5
+	VBROADCASTSS (Args_Scalars+8)(AX), Y4
+	VBROADCASTSS (Args_Scalars+0)(AX), Y6
+	VCMPPS $17, Y1, Y0, Y14
+	VBLENDVPS Y14, Y4, Y6, Y7
+	VBROADCASTSS (Args_Scalars+8)(AX), Y0
+	VCMPPS $0, Y1, Y1, Y14
+	VBLENDVPS Y14, Y7, Y0, Y4
+	VMAXPS Y5, Y2, Y0
 	VCMPPS $0, Y2, Y2, Y14
-	VBLENDVPS Y14, Y3, Y2, Y4
-	VBROADCASTSS (Args_Scalars+0)(AX), Y3
-	VCMPPS $17, Y2, Y0, Y14
-	VBLENDVPS Y14, Y3, Y1, Y5
-	VBROADCASTSS (Args_Scalars+0)(AX), Y0
+	VBLENDVPS Y14, Y0, Y2, Y1
+	VBROADCASTSS (Args_Scalars+16)(AX), Y0
+	VCMPPS $17, Y2, Y5, Y14
+	VBLENDVPS Y14, Y0, Y4, Y6
+	VBROADCASTSS (Args_Scalars+16)(AX), Y0
 	VCMPPS $0, Y2, Y2, Y14
+	VBLENDVPS Y14, Y6, Y0, Y4
+	VMAXPS Y1, Y3, Y0
+	VCMPPS $0, Y3, Y3, Y14
+	VBLENDVPS Y14, Y0, Y3, Y2
+	VBROADCASTSS (Args_Scalars+24)(AX), Y0
+	VCMPPS $17, Y3, Y1, Y14
+	VBLENDVPS Y14, Y0, Y4, Y5
+	VBROADCASTSS (Args_Scalars+24)(AX), Y0
+	VCMPPS $0, Y3, Y3, Y14
 	VBLENDVPS Y14, Y5, Y0, Y1
 	END_WHOLE_13
 partial1:
 	CMPQ CX, SI
 	JGE done1
+	MOVQ 16(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
+	MOVQ 24(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
+	MOVQ 32(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
 	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
 	JMP body1
-effects1:
-	MOVQ 0(SP), DI
-	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMASKMOVPS Y1, Y15, 0(DI)(CX*1)
+	END_PARTIAL_9
 done1:
-	NEXT_ROW_4
+	NEXT_ROW_5
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32MaxPoolBackward(SB), 0, $176-8
+TEXT ·avx2F32MaxPoolMore(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	BEGIN_3
+	BEGIN_5
 row:
-	PREPARE_REPEATS_3
 	BEGIN_PASS_23
+	VMAXPS Y0, Y2, Y6
+	VCMPPS $0, Y2, Y2, Y14
+	VBLENDVPS Y14, Y6, Y2, Y7
+	VBROADCASTSS (Args_Scalars+0)(AX), Y6
+	VCMPPS $17, Y2, Y0, Y14
+	VBLENDVPS Y14, Y6, Y1, Y8
+	VBROADCASTSS (Args_Scalars+0)(AX), Y0
+	VCMPPS $0, Y2, Y2, Y14
+	VBLENDVPS Y14, Y8, Y0, Y1
+	VMAXPS Y7, Y3, Y0
+	VCMPPS $0, Y3, Y3, Y14
+	VBLENDVPS Y14, Y0, Y3, Y2
+	VBROADCASTSS (Args_Scalars+8)(AX), Y0
+	VCMPPS $17, Y3, Y7, Y14
+	VBLENDVPS Y14, Y0, Y1, Y6
+	VBROADCASTSS (Args_Scalars+8)(AX), Y0
+	VCMPPS $0, Y3, Y3, Y14
+	VBLENDVPS Y14, Y6, Y0, Y1
+	VMAXPS Y2, Y4, Y0
+	VCMPPS $0, Y4, Y4, Y14
+	VBLENDVPS Y14, Y0, Y4, Y3
+	VBROADCASTSS (Args_Scalars+16)(AX), Y0
+	VCMPPS $17, Y4, Y2, Y14
+	VBLENDVPS Y14, Y0, Y1, Y6
+	VBROADCASTSS (Args_Scalars+16)(AX), Y0
+	VCMPPS $0, Y4, Y4, Y14
+	VBLENDVPS Y14, Y6, Y0, Y1
+	VMAXPS Y3, Y5, Y0
+	VCMPPS $0, Y5, Y5, Y14
+	VBLENDVPS Y14, Y0, Y5, Y2
+	VBROADCASTSS (Args_Scalars+24)(AX), Y0
+	VCMPPS $17, Y5, Y3, Y14
+	VBLENDVPS Y14, Y0, Y1, Y4
+	VBROADCASTSS (Args_Scalars+24)(AX), Y0
+	VCMPPS $0, Y5, Y5, Y14
+	VBLENDVPS Y14, Y4, Y0, Y1
+	END_WHOLE_13
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 0(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
+	MOVQ 8(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
+	MOVQ 16(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
+	MOVQ 24(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y3
+	MOVQ 32(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y4
+	MOVQ 40(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y5
+	JMP body1
+	END_PARTIAL_9
+done1:
+	NEXT_ROW_5
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F32MaxPoolBackward(SB), 0, $24-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	BEGIN_PASS_24
+	VBROADCASTSS (Args_Scalars+0)(AX), Y2
+	VXORPS Y3, Y3, Y3
+	VCMPPS $0, Y2, Y0, Y14
+	VBLENDVPS Y14, Y1, Y3, Y4
+	END_WHOLE_3
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 16(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
+	MOVQ 8(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
+	JMP body1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F32MaxPoolBackwardAdd(SB), 0, $24-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	BEGIN_PASS_25
 	VBROADCASTSS (Args_Scalars+0)(AX), Y3
 	VXORPS Y4, Y4, Y4
 	VCMPPS $0, Y3, Y0, Y14
 	VBLENDVPS Y14, Y1, Y4, Y5
-	VADDPS Y2, Y5, Y0
+	VADDPS Y5, Y2, Y0
 	END_WHOLE_1
 partial1:
 	CMPQ CX, SI
 	JGE done1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPS 0(DI)(R8*1), Y15, Y2
+	MOVQ 16(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
+	MOVQ 8(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
+	MOVQ 0(SP), DI
+	VMASKMOVPS 0(DI)(CX*1), Y15, Y2
 	JMP body1
 	END_PARTIAL_1
 done1:
-	NEXT_ROW_3
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F32LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	BEGIN_5
+	BEGIN_6
 row:
-	BEGIN_PASS_24
+	BEGIN_PASS_26
 	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y1
@@ -6613,7 +6730,7 @@ partial1:
 	JMP body1
 	END_PARTIAL_1
 done1:
-	BEGIN_PASS_25
+	BEGIN_PASS_27
 	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y1
@@ -6666,9 +6783,9 @@ partial2:
 	MOVQ 8(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y0
 	JMP body2
-	END_PARTIAL_9
+	END_PARTIAL_10
 done2:
-	BEGIN_PASS_26
+	BEGIN_PASS_28
 	VADDPS Y0, Y0, Y1
 	VBROADCASTSS constants<>+392(SB), Y2
 	VORPS Y2, Y1, Y3
@@ -6721,7 +6838,7 @@ effects3:
 	MOVQ 16(SP), DI
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
 done3:
-	BEGIN_PASS_27
+	BEGIN_PASS_29
 	VBROADCASTSS constants<>+392(SB), Y1
 	VORPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+216(SB), Y1
@@ -6778,7 +6895,7 @@ effects4:
 	MOVQ 24(SP), DI
 	VMASKMOVPS Y0, Y15, 0(DI)(CX*1)
 done4:
-	BEGIN_PASS_28
+	BEGIN_PASS_30
 	VMULPS Y3, Y2, Y5
 	VFMADD231PS Y1, Y0, Y5
 	VADDPS Y5, Y5, Y0
@@ -6887,7 +7004,7 @@ TEXT ·avx2F32LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	BEGIN_PASS_29
+	BEGIN_PASS_31
 	VADDPS Y2, Y1, Y5
 	VADDPS Y3, Y3, Y1
 	VBROADCASTSS constants<>+392(SB), Y2
@@ -6961,7 +7078,7 @@ effects1:
 	MOVQ 80(SP), DI
 	VMASKMOVPS Y4, Y15, 0(DI)(CX*1)
 done1:
-	BEGIN_PASS_30
+	BEGIN_PASS_32
 	VMULPS Y2, Y3, Y5
 	VBROADCASTSS constants<>+32(SB), Y6
 	VSUBPS Y0, Y6, Y7
@@ -7038,7 +7155,7 @@ TEXT ·avx2F32GRU(SB), 0, $72-8
 	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 64(SP)
 row:
-	BEGIN_PASS_31
+	BEGIN_PASS_33
 	VADDPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+392(SB), Y0
 	VORPS Y0, Y2, Y1
@@ -7096,7 +7213,7 @@ partial1:
 	JMP body1
 	END_PARTIAL_1
 done1:
-	BEGIN_PASS_32
+	BEGIN_PASS_34
 	VADDPS Y1, Y0, Y2
 	VBROADCASTSS constants<>+392(SB), Y0
 	VORPS Y0, Y2, Y1
@@ -7152,9 +7269,9 @@ partial2:
 	MOVQ 32(SP), DI
 	VMASKMOVPS 0(DI)(CX*1), Y15, Y1
 	JMP body2
-	END_PARTIAL_9
+	END_PARTIAL_10
 done2:
-	BEGIN_PASS_33
+	BEGIN_PASS_35
 	VFMADD231PS Y1, Y0, Y2
 	VADDPS Y2, Y2, Y0
 	VBROADCASTSS constants<>+392(SB), Y1
@@ -7260,7 +7377,7 @@ TEXT ·avx2F32GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	BEGIN_PASS_34
+	BEGIN_PASS_36
 	VADDPS Y4, Y3, Y7
 	VSUBPS Y2, Y5, Y3
 	VMULPS Y3, Y7, Y4
@@ -7321,7 +7438,7 @@ TEXT ·avx2F32SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
 	BEGIN_1
 row:
-	BEGIN_PASS_35
+	BEGIN_PASS_37
 	VBROADCASTSS (Args_Scalars+8)(AX), Y2
 	VMULPS Y0, Y2, Y3
 	VBROADCASTSS (Args_Scalars+8)(AX), Y2
@@ -7351,7 +7468,7 @@ TEXT ·avx2F32Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
 	BEGIN_2
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
 	VMULPS Y0, Y3, Y4
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
@@ -7378,7 +7495,7 @@ row:
 	VFMADD231PS Y1, Y2, Y0
 	END_WHOLE_22
 	BEGIN_PARTIAL_10
-	END_PARTIAL_10
+	END_PARTIAL_11
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -7388,7 +7505,7 @@ TEXT ·avx2F32Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
 	BEGIN_3
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
 	VMULPS Y0, Y4, Y5
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
@@ -7445,7 +7562,7 @@ TEXT ·avx2F32RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
 	BEGIN_2
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
 	VMULPS Y0, Y3, Y4
 	VBROADCASTSS (Args_Scalars+8)(AX), Y3
@@ -7473,7 +7590,7 @@ row:
 	VFMADD231PS Y2, Y1, Y0
 	END_WHOLE_22
 	BEGIN_PARTIAL_10
-	END_PARTIAL_10
+	END_PARTIAL_11
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -7483,7 +7600,7 @@ TEXT ·avx2F32RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
 	BEGIN_3
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
 	VMULPS Y0, Y4, Y5
 	VBROADCASTSS (Args_Scalars+8)(AX), Y4
@@ -7531,7 +7648,7 @@ done1:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile1x64(SB), 0, $32-8
+TEXT ·avx2F32Tile1x64(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -7572,6 +7689,7 @@ start:
 	VXORPS Y7, Y7, Y7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -7603,8 +7721,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y8
@@ -7653,7 +7774,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile1x24(SB), 0, $32-8
+TEXT ·avx2F32Tile1x24(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -7687,6 +7808,7 @@ start:
 	VXORPS Y2, Y2, Y2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -7708,8 +7830,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y3
@@ -7743,7 +7868,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile2x24(SB), 0, $32-8
+TEXT ·avx2F32Tile2x24(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -7780,6 +7905,7 @@ start:
 	VXORPS Y5, Y5, Y5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -7805,8 +7931,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y6
@@ -7851,7 +7980,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile3x24(SB), 0, $32-8
+TEXT ·avx2F32Tile3x24(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -7891,6 +8020,7 @@ start:
 	VXORPS Y8, Y8, Y8
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -7899,6 +8029,35 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Y10
+	VMOVUPS 32(SI), Y11
+	VMOVUPS 64(SI), Y12
+	VBROADCASTSS 0(R11), Y9
+	VFMADD231PS Y10, Y9, Y0
+	VFMADD231PS Y11, Y9, Y1
+	VFMADD231PS Y12, Y9, Y2
+	VBROADCASTSS 0(R11)(R9*1), Y9
+	VFMADD231PS Y10, Y9, Y3
+	VFMADD231PS Y11, Y9, Y4
+	VFMADD231PS Y12, Y9, Y5
+	VBROADCASTSS 0(R11)(R9*2), Y9
+	VFMADD231PS Y10, Y9, Y6
+	VFMADD231PS Y11, Y9, Y7
+	VFMADD231PS Y12, Y9, Y8
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y10
 	VMOVUPS 32(SI), Y11
@@ -7920,8 +8079,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y9
@@ -7977,7 +8139,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile4x24(SB), 0, $32-8
+TEXT ·avx2F32Tile4x24(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8020,6 +8182,7 @@ start:
 	VXORPS Y11, Y11, Y11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8028,6 +8191,39 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Y13
+	VMOVUPS 32(SI), Y14
+	VMOVUPS 64(SI), Y15
+	VBROADCASTSS 0(R11), Y12
+	VFMADD231PS Y13, Y12, Y0
+	VFMADD231PS Y14, Y12, Y1
+	VFMADD231PS Y15, Y12, Y2
+	VBROADCASTSS 0(R11)(R9*1), Y12
+	VFMADD231PS Y13, Y12, Y3
+	VFMADD231PS Y14, Y12, Y4
+	VFMADD231PS Y15, Y12, Y5
+	VBROADCASTSS 0(R11)(R9*2), Y12
+	VFMADD231PS Y13, Y12, Y6
+	VFMADD231PS Y14, Y12, Y7
+	VFMADD231PS Y15, Y12, Y8
+	VBROADCASTSS 0(R11)(R10*1), Y12
+	VFMADD231PS Y13, Y12, Y9
+	VFMADD231PS Y14, Y12, Y10
+	VFMADD231PS Y15, Y12, Y11
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y13
 	VMOVUPS 32(SI), Y14
@@ -8053,8 +8249,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y12
@@ -8121,7 +8320,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile1x16(SB), 0, $32-8
+TEXT ·avx2F32Tile1x16(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8153,6 +8352,7 @@ start:
 	VXORPS Y1, Y1, Y1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8172,8 +8372,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y2
@@ -8204,7 +8407,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile2x16(SB), 0, $32-8
+TEXT ·avx2F32Tile2x16(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8238,6 +8441,7 @@ start:
 	VXORPS Y3, Y3, Y3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8260,8 +8464,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y4
@@ -8300,7 +8507,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile3x16(SB), 0, $32-8
+TEXT ·avx2F32Tile3x16(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8336,6 +8543,7 @@ start:
 	VXORPS Y5, Y5, Y5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8361,8 +8569,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y6
@@ -8409,7 +8620,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile4x16(SB), 0, $32-8
+TEXT ·avx2F32Tile4x16(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8447,6 +8658,7 @@ start:
 	VXORPS Y7, Y7, Y7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8475,8 +8687,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y8
@@ -8531,7 +8746,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile5x16(SB), 0, $32-8
+TEXT ·avx2F32Tile5x16(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8571,6 +8786,7 @@ start:
 	VXORPS Y9, Y9, Y9
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8579,6 +8795,37 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Y11
+	VMOVUPS 32(SI), Y12
+	VBROADCASTSS 0(R11), Y10
+	VFMADD231PS Y11, Y10, Y0
+	VFMADD231PS Y12, Y10, Y1
+	VBROADCASTSS 0(R11)(R9*1), Y10
+	VFMADD231PS Y11, Y10, Y2
+	VFMADD231PS Y12, Y10, Y3
+	VBROADCASTSS 0(R11)(R9*2), Y10
+	VFMADD231PS Y11, Y10, Y4
+	VFMADD231PS Y12, Y10, Y5
+	VBROADCASTSS 0(R11)(R10*1), Y10
+	VFMADD231PS Y11, Y10, Y6
+	VFMADD231PS Y12, Y10, Y7
+	VBROADCASTSS 0(R11)(R9*4), Y10
+	VFMADD231PS Y11, Y10, Y8
+	VFMADD231PS Y12, Y10, Y9
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y11
 	VMOVUPS 32(SI), Y12
@@ -8602,8 +8849,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y10
@@ -8666,7 +8916,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile6x16(SB), 0, $32-8
+TEXT ·avx2F32Tile6x16(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8708,6 +8958,7 @@ start:
 	VXORPS Y11, Y11, Y11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8718,6 +8969,41 @@ tap:
 	LEAQ 0(R11)(R9*4), R12
 	LEAQ 0(R12)(R9*1), R12
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R13
+	LEAQ 0(R13)(R11*1), R13
+ahead:
+	VMOVUPS 0(SI), Y13
+	VMOVUPS 32(SI), Y14
+	VBROADCASTSS 0(R11), Y12
+	VFMADD231PS Y13, Y12, Y0
+	VFMADD231PS Y14, Y12, Y1
+	VBROADCASTSS 0(R11)(R9*1), Y12
+	VFMADD231PS Y13, Y12, Y2
+	VFMADD231PS Y14, Y12, Y3
+	VBROADCASTSS 0(R11)(R9*2), Y12
+	VFMADD231PS Y13, Y12, Y4
+	VFMADD231PS Y14, Y12, Y5
+	VBROADCASTSS 0(R11)(R10*1), Y12
+	VFMADD231PS Y13, Y12, Y6
+	VFMADD231PS Y14, Y12, Y7
+	VBROADCASTSS 0(R11)(R9*4), Y12
+	VFMADD231PS Y13, Y12, Y8
+	VFMADD231PS Y14, Y12, Y9
+	VBROADCASTSS 0(R12), Y12
+	VFMADD231PS Y13, Y12, Y10
+	VFMADD231PS Y14, Y12, Y11
+	PREFETCHT1 0(R13)
+	LEAQ 0(R13)(CX*1), R13
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(R12)(R8*1), R12
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y13
 	VMOVUPS 32(SI), Y14
@@ -8745,8 +9031,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y12
@@ -8817,7 +9106,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile1x1(SB), 0, $32-8
+TEXT ·avx2F32Tile1x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -8853,6 +9142,7 @@ start:
 	VXORPS Y0, Y0, Y0
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8870,8 +9160,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y1
@@ -8899,7 +9192,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile2x1(SB), 0, $32-8
+TEXT ·avx2F32Tile2x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -8936,6 +9229,7 @@ start:
 	VXORPS Y1, Y1, Y1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8955,8 +9249,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y2
@@ -8989,7 +9286,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile3x1(SB), 0, $32-8
+TEXT ·avx2F32Tile3x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -9027,6 +9324,7 @@ start:
 	VXORPS Y2, Y2, Y2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9048,8 +9346,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y3
@@ -9087,7 +9388,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile4x1(SB), 0, $32-8
+TEXT ·avx2F32Tile4x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -9126,6 +9427,7 @@ start:
 	VXORPS Y3, Y3, Y3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9149,8 +9451,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y4
@@ -9193,7 +9498,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile5x1(SB), 0, $32-8
+TEXT ·avx2F32Tile5x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -9233,6 +9538,7 @@ start:
 	VXORPS Y4, Y4, Y4
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9258,8 +9564,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y5
@@ -9307,7 +9616,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile6x1(SB), 0, $32-8
+TEXT ·avx2F32Tile6x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -9348,6 +9657,7 @@ start:
 	VXORPS Y5, Y5, Y5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9378,8 +9688,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y6
@@ -9432,7 +9745,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile7x1(SB), 0, $32-8
+TEXT ·avx2F32Tile7x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -9474,6 +9787,7 @@ start:
 	VXORPS Y6, Y6, Y6
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9506,8 +9820,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y7
@@ -9565,7 +9882,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F32Tile8x1(SB), 0, $32-8
+TEXT ·avx2F32Tile8x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -9608,6 +9925,7 @@ start:
 	VXORPS Y7, Y7, Y7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9642,8 +9960,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Y8
@@ -9868,13 +10189,13 @@ round:
 
 TEXT ·avx2F64MapIdentity(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -9882,14 +10203,14 @@ done1:
 
 TEXT ·avx2F64MapAdd(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VADDPD Y1, Y0, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -9897,14 +10218,14 @@ done1:
 
 TEXT ·avx2F64MapSub(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VSUBPD Y1, Y0, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -9912,14 +10233,14 @@ done1:
 
 TEXT ·avx2F64MapMul(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VMULPD Y1, Y0, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -9927,14 +10248,14 @@ done1:
 
 TEXT ·avx2F64MapDiv(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VDIVPD Y1, Y0, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -9942,7 +10263,7 @@ done1:
 
 TEXT ·avx2F64MapDivRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -9955,7 +10276,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -9963,7 +10284,7 @@ done1:
 
 TEXT ·avx2F64MapDivRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -9977,7 +10298,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -9985,7 +10306,7 @@ done1:
 
 TEXT ·avx2F64MapPowRule1(SB), 0, $232-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_8
 	BEGIN_PASS_4
@@ -10077,7 +10398,7 @@ row:
 	VBLENDVPD Y14, Y2, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_15
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_4
 	VZEROUPPER
@@ -10085,7 +10406,7 @@ done1:
 
 TEXT ·avx2F64MapMaximum(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10094,7 +10415,7 @@ row:
 	VBLENDVPD Y14, Y2, Y0, Y1
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10102,7 +10423,7 @@ done1:
 
 TEXT ·avx2F64MapMaximumRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10130,7 +10451,7 @@ row:
 	VBLENDVPD Y14, Y1, Y3, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_14
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10138,7 +10459,7 @@ done1:
 
 TEXT ·avx2F64MapMaximumRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10166,7 +10487,7 @@ row:
 	VBLENDVPD Y14, Y1, Y3, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_14
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10174,7 +10495,7 @@ done1:
 
 TEXT ·avx2F64MapMinimum(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10183,7 +10504,7 @@ row:
 	VBLENDVPD Y14, Y2, Y0, Y1
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10191,7 +10512,7 @@ done1:
 
 TEXT ·avx2F64MapHypotRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10209,7 +10530,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10217,7 +10538,7 @@ done1:
 
 TEXT ·avx2F64MapAtLeastRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10231,7 +10552,7 @@ row:
 	VBLENDVPD Y14, Y1, Y2, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10239,7 +10560,7 @@ done1:
 
 TEXT ·avx2F64MapAtLeastRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10253,7 +10574,7 @@ row:
 	VBLENDVPD Y14, Y1, Y2, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10261,7 +10582,7 @@ done1:
 
 TEXT ·avx2F64MapAtMostRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10275,7 +10596,7 @@ row:
 	VBLENDVPD Y14, Y1, Y2, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10283,7 +10604,7 @@ done1:
 
 TEXT ·avx2F64MapAtMostRule1(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10297,7 +10618,7 @@ row:
 	VBLENDVPD Y14, Y1, Y2, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10305,7 +10626,7 @@ done1:
 
 TEXT ·avx2F64MapLess(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10315,7 +10636,7 @@ row:
 	VBLENDVPD Y14, Y2, Y3, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10323,7 +10644,7 @@ done1:
 
 TEXT ·avx2F64MapLessEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10333,7 +10654,7 @@ row:
 	VBLENDVPD Y14, Y2, Y3, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10341,7 +10662,7 @@ done1:
 
 TEXT ·avx2F64MapEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10351,7 +10672,7 @@ row:
 	VBLENDVPD Y14, Y2, Y3, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10359,7 +10680,7 @@ done1:
 
 TEXT ·avx2F64MapNotEqual(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10369,7 +10690,7 @@ row:
 	VBLENDVPD Y14, Y2, Y3, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10377,7 +10698,7 @@ done1:
 
 TEXT ·avx2F64MapChain(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10388,7 +10709,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10396,7 +10717,7 @@ done1:
 
 TEXT ·avx2F64MapChainBoth(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10411,7 +10732,7 @@ row:
 	VBLENDVPD Y14, Y2, Y5, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10419,7 +10740,7 @@ done1:
 
 TEXT ·avx2F64MapKeep(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10429,7 +10750,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10437,7 +10758,7 @@ done1:
 
 TEXT ·avx2F64MapWhere(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -10446,7 +10767,7 @@ row:
 	VBLENDVPD Y14, Y2, Y1, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -10454,7 +10775,7 @@ done1:
 
 TEXT ·avx2F64MapWhereRule2(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10469,7 +10790,7 @@ row:
 	VBLENDVPD Y14, Y2, Y1, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10477,7 +10798,7 @@ done1:
 
 TEXT ·avx2F64MapNeg(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -10485,7 +10806,7 @@ row:
 	VMULPD Y1, Y0, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10493,7 +10814,7 @@ done1:
 
 TEXT ·avx2F64MapAbs(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -10501,7 +10822,7 @@ row:
 	VANDPD Y1, Y0, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10509,7 +10830,7 @@ done1:
 
 TEXT ·avx2F64MapAbsRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10532,7 +10853,7 @@ row:
 	VBLENDVPD Y14, Y1, Y4, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10540,7 +10861,7 @@ done1:
 
 TEXT ·avx2F64MapSign(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -10554,7 +10875,7 @@ row:
 	VBLENDVPD Y14, Y2, Y3, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10562,7 +10883,7 @@ done1:
 
 TEXT ·avx2F64MapFloor(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -10573,7 +10894,7 @@ row:
 	VBLENDVPD Y14, Y3, Y1, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10581,14 +10902,14 @@ done1:
 
 TEXT ·avx2F64MapSquare(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	VMULPD Y0, Y0, Y1
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10596,7 +10917,7 @@ done1:
 
 TEXT ·avx2F64MapSquareRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10608,7 +10929,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10616,14 +10937,14 @@ done1:
 
 TEXT ·avx2F64MapSqrt(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	VSQRTPD Y0, Y1
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10631,7 +10952,7 @@ done1:
 
 TEXT ·avx2F64MapSqrtRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10644,7 +10965,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10652,7 +10973,7 @@ done1:
 
 TEXT ·avx2F64MapExp(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -10708,7 +11029,7 @@ row:
 	VMULPD Y0, Y4, Y1
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10716,7 +11037,7 @@ done1:
 
 TEXT ·avx2F64MapExpm1(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -10774,7 +11095,7 @@ row:
 	VBLENDVPD Y14, Y0, Y1, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10782,7 +11103,7 @@ done1:
 
 TEXT ·avx2F64MapExpm1Rule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -10843,7 +11164,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -10851,7 +11172,7 @@ done1:
 
 TEXT ·avx2F64MapLog(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -10921,7 +11242,7 @@ row:
 	VBLENDVPD Y14, Y5, Y3, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -10929,7 +11250,7 @@ done1:
 
 TEXT ·avx2F64MapLog1p(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -11012,7 +11333,7 @@ row:
 	VBLENDVPD Y14, Y0, Y1, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -11020,7 +11341,7 @@ done1:
 
 TEXT ·avx2F64MapLog1pRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11035,7 +11356,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11043,7 +11364,7 @@ done1:
 
 TEXT ·avx2F64MapSin(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -11115,7 +11436,7 @@ row:
 	VXORPD Y2, Y5, Y0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -11123,7 +11444,7 @@ done1:
 
 TEXT ·avx2F64MapSinRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11197,7 +11518,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11205,7 +11526,7 @@ done1:
 
 TEXT ·avx2F64MapCos(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -11274,7 +11595,7 @@ row:
 	VBLENDVPD Y14, Y0, Y3, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -11282,7 +11603,7 @@ done1:
 
 TEXT ·avx2F64MapCosRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11361,7 +11682,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11369,7 +11690,7 @@ done1:
 
 TEXT ·avx2F64MapTanRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11383,7 +11704,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11391,7 +11712,7 @@ done1:
 
 TEXT ·avx2F64MapAsinRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11410,7 +11731,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11418,7 +11739,7 @@ done1:
 
 TEXT ·avx2F64MapAcosRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11437,7 +11758,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11445,7 +11766,7 @@ done1:
 
 TEXT ·avx2F64MapAtanRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11461,7 +11782,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11469,7 +11790,7 @@ done1:
 
 TEXT ·avx2F64MapTanh(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -11528,7 +11849,7 @@ row:
 	VORPD Y2, Y3, Y0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -11536,7 +11857,7 @@ done1:
 
 TEXT ·avx2F64MapTanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11605,7 +11926,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11613,7 +11934,7 @@ done1:
 
 TEXT ·avx2F64MapAcoshRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11633,7 +11954,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11641,7 +11962,7 @@ done1:
 
 TEXT ·avx2F64MapAtanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11659,7 +11980,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11667,7 +11988,7 @@ done1:
 
 TEXT ·avx2F64MapErf(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -11844,7 +12165,7 @@ row:
 	VORPD Y3, Y2, Y0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -11852,7 +12173,7 @@ done1:
 
 TEXT ·avx2F64MapErfRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -11918,7 +12239,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -11926,7 +12247,7 @@ done1:
 
 TEXT ·avx2F64MapErfc(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -12065,7 +12386,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -12073,7 +12394,7 @@ done1:
 
 TEXT ·avx2F64MapErfcRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -12139,7 +12460,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -12147,7 +12468,7 @@ done1:
 
 TEXT ·avx2F64MapSigmoid(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -12210,7 +12531,7 @@ row:
 	VDIVPD Y1, Y4, Y0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -12218,7 +12539,7 @@ done1:
 
 TEXT ·avx2F64MapSigmoidRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -12284,7 +12605,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -12292,7 +12613,7 @@ done1:
 
 TEXT ·avx2F64MapSigmoidSlope(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -12353,7 +12674,7 @@ row:
 	VDIVPD Y0, Y1, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -12361,7 +12682,7 @@ done1:
 
 TEXT ·avx2F64MapSigmoidSlopeRule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -12428,7 +12749,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -12436,7 +12757,7 @@ done1:
 
 TEXT ·avx2F64MapSoftplus(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -12576,7 +12897,7 @@ row:
 	VADDPD Y5, Y2, Y0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -12584,7 +12905,7 @@ done1:
 
 TEXT ·avx2F64MapSoftplusRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -12652,7 +12973,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -12660,7 +12981,7 @@ done1:
 
 TEXT ·avx2F64MapReLU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -12668,7 +12989,7 @@ row:
 	VMAXPD Y0, Y1, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -12676,7 +12997,7 @@ done1:
 
 TEXT ·avx2F64MapReLURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -12696,7 +13017,7 @@ row:
 	VBLENDVPD Y14, Y2, Y1, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -12704,7 +13025,7 @@ done1:
 
 TEXT ·avx2F64MapLeakyReLU(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -12723,7 +13044,7 @@ row:
 	VMULPD Y1, Y0, Y2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -12731,7 +13052,7 @@ done1:
 
 TEXT ·avx2F64MapLeakyReLURule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -12754,7 +13075,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -12762,7 +13083,7 @@ done1:
 
 TEXT ·avx2F64MapLeakyReLURule1(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -12782,7 +13103,7 @@ row:
 	VBLENDVPD Y14, Y3, Y0, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -12790,7 +13111,7 @@ done1:
 
 TEXT ·avx2F64MapELU(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -12856,7 +13177,7 @@ row:
 	VADDPD Y0, Y3, Y1
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -12864,7 +13185,7 @@ done1:
 
 TEXT ·avx2F64MapELURule0(SB), 0, $176-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -12941,7 +13262,7 @@ row:
 	VBLENDVPD Y14, Y3, Y1, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -12949,7 +13270,7 @@ done1:
 
 TEXT ·avx2F64MapSiLU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -13017,7 +13338,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -13025,7 +13346,7 @@ done1:
 
 TEXT ·avx2F64MapSiLURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -13154,7 +13475,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -13162,7 +13483,7 @@ done1:
 
 TEXT ·avx2F64MapGELU(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -13310,7 +13631,7 @@ row:
 	VBLENDVPD Y14, Y3, Y1, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -13318,7 +13639,7 @@ done1:
 
 TEXT ·avx2F64MapGELURule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -13527,7 +13848,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -13535,7 +13856,7 @@ done1:
 
 TEXT ·avx2F64MapGELUTanh(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -13609,7 +13930,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -13617,7 +13938,7 @@ done1:
 
 TEXT ·avx2F64MapGELUTanhRule0(SB), 0, $120-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -13709,7 +14030,7 @@ row:
 	VBLENDVPD Y14, Y3, Y2, Y4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -13717,13 +14038,13 @@ done1:
 
 TEXT ·avx2F64Sum(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VXORPD Y0, Y0, Y0
 	BEGIN_PASS_5
 	END_WHOLE_25
 	BEGIN_PARTIAL_16
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	ACROSS_LANES_6
 	MOVQ 0(SP), DI
@@ -13734,7 +14055,7 @@ done1:
 
 TEXT ·avx2F64Max(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VBROADCASTSD constants<>+912(SB), Y0
 	VXORPD Y1, Y1, Y1
@@ -13773,7 +14094,7 @@ done1:
 
 TEXT ·avx2F64Min(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VBROADCASTSD constants<>+904(SB), Y0
 	VXORPD Y1, Y1, Y1
@@ -13812,7 +14133,7 @@ done1:
 
 TEXT ·avx2F64TotalAbs(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 	VXORPD Y0, Y0, Y0
 row:
 	BEGIN_PASS_5
@@ -13839,7 +14160,7 @@ done1:
 
 TEXT ·avx2F64SumSquares(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VXORPD Y0, Y0, Y0
 	BEGIN_PASS_5
@@ -13862,13 +14183,13 @@ done1:
 
 TEXT ·avx2F64LogSumExp(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VBROADCASTSD constants<>+912(SB), Y0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_9
 	VBROADCASTSD constants<>+936(SB), Y1
@@ -14021,13 +14342,13 @@ done2:
 
 TEXT ·avx2F64Softmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VBROADCASTSD constants<>+912(SB), Y0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_9
 	VXORPD Y1, Y1, Y1
@@ -14099,7 +14420,7 @@ done2:
 	VMULPD Y2, Y0, Y1
 	END_WHOLE_8
 	BEGIN_PARTIAL_19
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -14107,7 +14428,7 @@ done3:
 
 TEXT ·avx2F64SoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	VXORPD Y0, Y0, Y0
 	BEGIN_PASS_10
@@ -14149,13 +14470,13 @@ done2:
 
 TEXT ·avx2F64LogSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VBROADCASTSD constants<>+912(SB), Y0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_9
 	VXORPD Y1, Y1, Y1
@@ -14291,7 +14612,7 @@ partial3:
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	JMP body3
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -14299,7 +14620,7 @@ done3:
 
 TEXT ·avx2F64LogSoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
 	VXORPD Y0, Y0, Y0
 	BEGIN_PASS_13
@@ -14310,7 +14631,7 @@ partial1:
 	MOVQ 16(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	JMP body1
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	ACROSS_LANES_6
 	BEGIN_PASS_11
@@ -14371,7 +14692,7 @@ done2:
 
 TEXT ·avx2F64MaskedSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
 	VBROADCASTSD constants<>+912(SB), Y0
 	BEGIN_PASS_14
@@ -14488,7 +14809,7 @@ done2:
 	VMULPD Y3, Y0, Y1
 	END_WHOLE_8
 	BEGIN_PARTIAL_19
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -14496,28 +14817,7 @@ done3:
 
 TEXT ·avx2F64Dot1(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	MOVQ (Args_Cols+0)(AX), SI
-	MOVQ $3, R8
-	ANDQ SI, R8
-	VMOVQ R8, X15
-	VPBROADCASTQ X15, Y15
-	VPCMPGTQ constants<>+688(SB), Y15, Y15
-	IMULQ $8, SI
-	MOVQ $-32, DX
-	ANDQ SI, DX
-	MOVQ (Args_Rows+0)(AX), BX
-	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 0(SP)
-	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 8(SP)
-	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 16(SP)
-	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 24(SP)
-	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 32(SP)
-	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI
-	MOVQ DI, 40(SP)
+	BEGIN_11
 	VXORPD Y0, Y0, Y0
 	VXORPD Y1, Y1, Y1
 	VXORPD Y2, Y2, Y2
@@ -14583,7 +14883,7 @@ done1:
 
 TEXT ·avx2F64Dot2(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_12
 	VXORPD Y0, Y0, Y0
 	VXORPD Y1, Y1, Y1
 	VXORPD Y2, Y2, Y2
@@ -14687,7 +14987,7 @@ done1:
 
 TEXT ·avx2F64Affine(SB), 0, $232-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_8
 	BEGIN_PASS_4
@@ -14695,7 +14995,7 @@ row:
 	VFMADD231PD Y2, Y4, Y3
 	END_WHOLE_5
 	BEGIN_PARTIAL_15
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_4
 	VZEROUPPER
@@ -14703,13 +15003,13 @@ done1:
 
 TEXT ·avx2F64LayerNorm(SB), 0, $40-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	VXORPD Y0, Y0, Y0
 	BEGIN_PASS_5
 	END_WHOLE_25
 	BEGIN_PARTIAL_16
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	ACROSS_LANES_6
 	VBROADCASTSD (Args_Scalars+8)(AX), Y1
@@ -14921,122 +15221,178 @@ done2:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64MaxPool(SB), 0, $184-8
+TEXT ·avx2F64MaxPool(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_11
 row:
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 104(SP)
-	LEAQ 104(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 88(SP)
-	MOVQ R8, 96(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Y0
-	VMOVUPS Y0, 152(SP)
-	LEAQ 152(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 136(SP)
-	MOVQ R8, 144(SP)
 	BEGIN_PASS_22
-	VMAXPD Y0, Y2, Y3
+	VMAXPD Y0, Y1, Y4
+	VCMPPD $0, Y1, Y1, Y14
+	VBLENDVPD Y14, Y4, Y1, Y5
+	VBROADCASTSD (Args_Scalars+8)(AX), Y4
+	VBROADCASTSD (Args_Scalars+0)(AX), Y6
+	VCMPPD $17, Y1, Y0, Y14
+	VBLENDVPD Y14, Y4, Y6, Y7
+	VBROADCASTSD (Args_Scalars+8)(AX), Y0
+	VCMPPD $0, Y1, Y1, Y14
+	VBLENDVPD Y14, Y7, Y0, Y4
+	VMAXPD Y5, Y2, Y0
 	VCMPPD $0, Y2, Y2, Y14
-	VBLENDVPD Y14, Y3, Y2, Y4
-	VBROADCASTSD (Args_Scalars+0)(AX), Y3
-	VCMPPD $17, Y2, Y0, Y14
-	VBLENDVPD Y14, Y3, Y1, Y5
-	VBROADCASTSD (Args_Scalars+0)(AX), Y0
+	VBLENDVPD Y14, Y0, Y2, Y1
+	VBROADCASTSD (Args_Scalars+16)(AX), Y0
+	VCMPPD $17, Y2, Y5, Y14
+	VBLENDVPD Y14, Y0, Y4, Y6
+	VBROADCASTSD (Args_Scalars+16)(AX), Y0
 	VCMPPD $0, Y2, Y2, Y14
+	VBLENDVPD Y14, Y6, Y0, Y4
+	VMAXPD Y1, Y3, Y0
+	VCMPPD $0, Y3, Y3, Y14
+	VBLENDVPD Y14, Y0, Y3, Y2
+	VBROADCASTSD (Args_Scalars+24)(AX), Y0
+	VCMPPD $17, Y3, Y1, Y14
+	VBLENDVPD Y14, Y0, Y4, Y5
+	VBROADCASTSD (Args_Scalars+24)(AX), Y0
+	VCMPPD $0, Y3, Y3, Y14
 	VBLENDVPD Y14, Y5, Y0, Y1
 	END_WHOLE_13
 partial1:
 	CMPQ CX, SI
 	JGE done1
+	MOVQ 16(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
+	MOVQ 24(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
+	MOVQ 32(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
 	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 88(SP), DI
-	MOVQ 96(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 136(SP), DI
-	MOVQ 144(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
 	JMP body1
-effects1:
-	MOVQ 0(SP), DI
-	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMASKMOVPD Y1, Y15, 0(DI)(CX*1)
+	END_PARTIAL_20
 done1:
-	NEXT_ROW_4
+	NEXT_ROW_5
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64MaxPoolBackward(SB), 0, $176-8
+TEXT ·avx2F64MaxPoolMore(SB), 0, $48-8
+	MOVQ a+0(FP), AX
+	BEGIN_11
+row:
+	BEGIN_PASS_23
+	VMAXPD Y0, Y2, Y6
+	VCMPPD $0, Y2, Y2, Y14
+	VBLENDVPD Y14, Y6, Y2, Y7
+	VBROADCASTSD (Args_Scalars+0)(AX), Y6
+	VCMPPD $17, Y2, Y0, Y14
+	VBLENDVPD Y14, Y6, Y1, Y8
+	VBROADCASTSD (Args_Scalars+0)(AX), Y0
+	VCMPPD $0, Y2, Y2, Y14
+	VBLENDVPD Y14, Y8, Y0, Y1
+	VMAXPD Y7, Y3, Y0
+	VCMPPD $0, Y3, Y3, Y14
+	VBLENDVPD Y14, Y0, Y3, Y2
+	VBROADCASTSD (Args_Scalars+8)(AX), Y0
+	VCMPPD $17, Y3, Y7, Y14
+	VBLENDVPD Y14, Y0, Y1, Y6
+	VBROADCASTSD (Args_Scalars+8)(AX), Y0
+	VCMPPD $0, Y3, Y3, Y14
+	VBLENDVPD Y14, Y6, Y0, Y1
+	VMAXPD Y2, Y4, Y0
+	VCMPPD $0, Y4, Y4, Y14
+	VBLENDVPD Y14, Y0, Y4, Y3
+	VBROADCASTSD (Args_Scalars+16)(AX), Y0
+	VCMPPD $17, Y4, Y2, Y14
+	VBLENDVPD Y14, Y0, Y1, Y6
+	VBROADCASTSD (Args_Scalars+16)(AX), Y0
+	VCMPPD $0, Y4, Y4, Y14
+	VBLENDVPD Y14, Y6, Y0, Y1
+	VMAXPD Y3, Y5, Y0
+	VCMPPD $0, Y5, Y5, Y14
+	VBLENDVPD Y14, Y0, Y5, Y2
+	VBROADCASTSD (Args_Scalars+24)(AX), Y0
+	VCMPPD $17, Y5, Y3, Y14
+	VBLENDVPD Y14, Y0, Y1, Y4
+	VBROADCASTSD (Args_Scalars+24)(AX), Y0
+	VCMPPD $0, Y5, Y5, Y14
+	VBLENDVPD Y14, Y4, Y0, Y1
+	END_WHOLE_13
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 0(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
+	MOVQ 8(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
+	MOVQ 16(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
+	MOVQ 24(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y3
+	MOVQ 32(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y4
+	MOVQ 40(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y5
+	JMP body1
+	END_PARTIAL_20
+done1:
+	NEXT_ROW_5
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MaxPoolBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
 	BEGIN_8
 row:
-	PREPARE_REPEATS_7
-	BEGIN_PASS_23
+	BEGIN_PASS_24
+	VBROADCASTSD (Args_Scalars+0)(AX), Y2
+	VXORPD Y3, Y3, Y3
+	VCMPPD $0, Y2, Y0, Y14
+	VBLENDVPD Y14, Y1, Y3, Y4
+	END_WHOLE_3
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 16(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
+	MOVQ 8(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
+	JMP body1
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx2F64MaxPoolBackwardAdd(SB), 0, $24-8
+	MOVQ a+0(FP), AX
+	BEGIN_8
+row:
+	BEGIN_PASS_25
 	VBROADCASTSD (Args_Scalars+0)(AX), Y3
 	VXORPD Y4, Y4, Y4
 	VCMPPD $0, Y3, Y0, Y14
 	VBLENDVPD Y14, Y1, Y4, Y5
-	VADDPD Y2, Y5, Y0
+	VADDPD Y5, Y2, Y0
 	END_WHOLE_1
 partial1:
 	CMPQ CX, SI
 	JGE done1
-	MOVQ 128(SP), DI
-	MOVQ 136(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y0
-	MOVQ 80(SP), DI
-	MOVQ 88(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMASKMOVPD 0(DI)(R8*1), Y15, Y2
+	MOVQ 16(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
+	MOVQ 8(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
+	MOVQ 0(SP), DI
+	VMASKMOVPD 0(DI)(CX*1), Y15, Y2
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	NEXT_ROW_3
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx2F64LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_12
 row:
-	BEGIN_PASS_24
+	BEGIN_PASS_26
 	VBROADCASTSD constants<>+1208(SB), Y1
 	VORPD Y1, Y0, Y2
 	VBROADCASTSD constants<>+952(SB), Y1
@@ -15101,9 +15457,9 @@ partial1:
 	MOVQ 0(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	BEGIN_PASS_25
+	BEGIN_PASS_27
 	VBROADCASTSD constants<>+1208(SB), Y1
 	VORPD Y1, Y0, Y2
 	VBROADCASTSD constants<>+952(SB), Y1
@@ -15168,9 +15524,9 @@ partial2:
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y0
 	JMP body2
-	END_PARTIAL_19
+	END_PARTIAL_21
 done2:
-	BEGIN_PASS_26
+	BEGIN_PASS_28
 	VADDPD Y0, Y0, Y1
 	VBROADCASTSD constants<>+1208(SB), Y2
 	VORPD Y2, Y1, Y3
@@ -15235,7 +15591,7 @@ effects3:
 	MOVQ 16(SP), DI
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
 done3:
-	BEGIN_PASS_27
+	BEGIN_PASS_29
 	VBROADCASTSD constants<>+1208(SB), Y1
 	VORPD Y1, Y0, Y2
 	VBROADCASTSD constants<>+952(SB), Y1
@@ -15304,7 +15660,7 @@ effects4:
 	MOVQ 24(SP), DI
 	VMASKMOVPD Y0, Y15, 0(DI)(CX*1)
 done4:
-	BEGIN_PASS_28
+	BEGIN_PASS_30
 	VMULPD Y3, Y2, Y5
 	VFMADD231PD Y1, Y0, Y5
 	VADDPD Y5, Y5, Y0
@@ -15425,7 +15781,7 @@ TEXT ·avx2F64LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	BEGIN_PASS_29
+	BEGIN_PASS_31
 	VADDPD Y2, Y1, Y5
 	VADDPD Y3, Y3, Y1
 	VBROADCASTSD constants<>+1208(SB), Y2
@@ -15511,7 +15867,7 @@ effects1:
 	MOVQ 80(SP), DI
 	VMASKMOVPD Y4, Y15, 0(DI)(CX*1)
 done1:
-	BEGIN_PASS_30
+	BEGIN_PASS_32
 	VMULPD Y2, Y3, Y5
 	VBROADCASTSD constants<>+720(SB), Y6
 	VSUBPD Y0, Y6, Y7
@@ -15588,7 +15944,7 @@ TEXT ·avx2F64GRU(SB), 0, $72-8
 	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 64(SP)
 row:
-	BEGIN_PASS_31
+	BEGIN_PASS_33
 	VADDPD Y1, Y0, Y2
 	VBROADCASTSD constants<>+1208(SB), Y0
 	VORPD Y0, Y2, Y1
@@ -15656,9 +16012,9 @@ partial1:
 	MOVQ 24(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	BEGIN_PASS_32
+	BEGIN_PASS_34
 	VADDPD Y1, Y0, Y2
 	VBROADCASTSD constants<>+1208(SB), Y0
 	VORPD Y0, Y2, Y1
@@ -15726,9 +16082,9 @@ partial2:
 	MOVQ 32(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	JMP body2
-	END_PARTIAL_19
+	END_PARTIAL_21
 done2:
-	BEGIN_PASS_33
+	BEGIN_PASS_35
 	VFMADD231PD Y1, Y0, Y2
 	VADDPD Y2, Y2, Y0
 	VBROADCASTSD constants<>+1208(SB), Y1
@@ -15846,7 +16202,7 @@ TEXT ·avx2F64GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	BEGIN_PASS_34
+	BEGIN_PASS_36
 	VADDPD Y4, Y3, Y7
 	VSUBPD Y2, Y5, Y3
 	VMULPD Y3, Y7, Y4
@@ -15905,9 +16261,9 @@ done1:
 
 TEXT ·avx2F64SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_6
+	BEGIN_7
 row:
-	BEGIN_PASS_35
+	BEGIN_PASS_37
 	VBROADCASTSD (Args_Scalars+8)(AX), Y2
 	VMULPD Y0, Y2, Y3
 	VBROADCASTSD (Args_Scalars+8)(AX), Y2
@@ -15927,7 +16283,7 @@ partial1:
 	MOVQ 8(SP), DI
 	VMASKMOVPD 0(DI)(CX*1), Y15, Y1
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15935,9 +16291,9 @@ done1:
 
 TEXT ·avx2F64Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
 	VMULPD Y0, Y3, Y4
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
@@ -15964,7 +16320,7 @@ row:
 	VFMADD231PD Y1, Y2, Y0
 	END_WHOLE_22
 	BEGIN_PARTIAL_21
-	END_PARTIAL_20
+	END_PARTIAL_22
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15972,9 +16328,9 @@ done1:
 
 TEXT ·avx2F64Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
 	VMULPD Y0, Y4, Y5
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
@@ -16029,9 +16385,9 @@ done1:
 
 TEXT ·avx2F64RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_7
+	BEGIN_8
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
 	VMULPD Y0, Y3, Y4
 	VBROADCASTSD (Args_Scalars+8)(AX), Y3
@@ -16059,7 +16415,7 @@ row:
 	VFMADD231PD Y2, Y1, Y0
 	END_WHOLE_22
 	BEGIN_PARTIAL_21
-	END_PARTIAL_20
+	END_PARTIAL_22
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -16067,9 +16423,9 @@ done1:
 
 TEXT ·avx2F64RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
 	VMULPD Y0, Y4, Y5
 	VBROADCASTSD (Args_Scalars+8)(AX), Y4
@@ -16117,7 +16473,7 @@ done1:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile1x32(SB), 0, $32-8
+TEXT ·avx2F64Tile1x32(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16158,6 +16514,7 @@ start:
 	VXORPD Y7, Y7, Y7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16189,8 +16546,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y8
@@ -16239,7 +16599,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile1x12(SB), 0, $32-8
+TEXT ·avx2F64Tile1x12(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16273,6 +16633,7 @@ start:
 	VXORPD Y2, Y2, Y2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16294,8 +16655,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y3
@@ -16329,7 +16693,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile2x12(SB), 0, $32-8
+TEXT ·avx2F64Tile2x12(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16366,6 +16730,7 @@ start:
 	VXORPD Y5, Y5, Y5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16391,8 +16756,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y6
@@ -16437,7 +16805,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile3x12(SB), 0, $32-8
+TEXT ·avx2F64Tile3x12(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16477,6 +16845,7 @@ start:
 	VXORPD Y8, Y8, Y8
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16485,6 +16854,35 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Y10
+	VMOVUPS 32(SI), Y11
+	VMOVUPS 64(SI), Y12
+	VBROADCASTSD 0(R11), Y9
+	VFMADD231PD Y10, Y9, Y0
+	VFMADD231PD Y11, Y9, Y1
+	VFMADD231PD Y12, Y9, Y2
+	VBROADCASTSD 0(R11)(R9*1), Y9
+	VFMADD231PD Y10, Y9, Y3
+	VFMADD231PD Y11, Y9, Y4
+	VFMADD231PD Y12, Y9, Y5
+	VBROADCASTSD 0(R11)(R9*2), Y9
+	VFMADD231PD Y10, Y9, Y6
+	VFMADD231PD Y11, Y9, Y7
+	VFMADD231PD Y12, Y9, Y8
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y10
 	VMOVUPS 32(SI), Y11
@@ -16506,8 +16904,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y9
@@ -16563,7 +16964,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile4x12(SB), 0, $32-8
+TEXT ·avx2F64Tile4x12(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16606,6 +17007,7 @@ start:
 	VXORPD Y11, Y11, Y11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16614,6 +17016,39 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Y13
+	VMOVUPS 32(SI), Y14
+	VMOVUPS 64(SI), Y15
+	VBROADCASTSD 0(R11), Y12
+	VFMADD231PD Y13, Y12, Y0
+	VFMADD231PD Y14, Y12, Y1
+	VFMADD231PD Y15, Y12, Y2
+	VBROADCASTSD 0(R11)(R9*1), Y12
+	VFMADD231PD Y13, Y12, Y3
+	VFMADD231PD Y14, Y12, Y4
+	VFMADD231PD Y15, Y12, Y5
+	VBROADCASTSD 0(R11)(R9*2), Y12
+	VFMADD231PD Y13, Y12, Y6
+	VFMADD231PD Y14, Y12, Y7
+	VFMADD231PD Y15, Y12, Y8
+	VBROADCASTSD 0(R11)(R10*1), Y12
+	VFMADD231PD Y13, Y12, Y9
+	VFMADD231PD Y14, Y12, Y10
+	VFMADD231PD Y15, Y12, Y11
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y13
 	VMOVUPS 32(SI), Y14
@@ -16639,8 +17074,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y12
@@ -16707,7 +17145,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile1x8(SB), 0, $32-8
+TEXT ·avx2F64Tile1x8(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16739,6 +17177,7 @@ start:
 	VXORPD Y1, Y1, Y1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16758,8 +17197,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y2
@@ -16790,7 +17232,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile2x8(SB), 0, $32-8
+TEXT ·avx2F64Tile2x8(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16824,6 +17266,7 @@ start:
 	VXORPD Y3, Y3, Y3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16846,8 +17289,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y4
@@ -16886,7 +17332,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile3x8(SB), 0, $32-8
+TEXT ·avx2F64Tile3x8(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -16922,6 +17368,7 @@ start:
 	VXORPD Y5, Y5, Y5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -16947,8 +17394,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y6
@@ -16995,7 +17445,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile4x8(SB), 0, $32-8
+TEXT ·avx2F64Tile4x8(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -17033,6 +17483,7 @@ start:
 	VXORPD Y7, Y7, Y7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17061,8 +17512,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y8
@@ -17117,7 +17571,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile5x8(SB), 0, $32-8
+TEXT ·avx2F64Tile5x8(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -17157,6 +17611,7 @@ start:
 	VXORPD Y9, Y9, Y9
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17165,6 +17620,37 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Y11
+	VMOVUPS 32(SI), Y12
+	VBROADCASTSD 0(R11), Y10
+	VFMADD231PD Y11, Y10, Y0
+	VFMADD231PD Y12, Y10, Y1
+	VBROADCASTSD 0(R11)(R9*1), Y10
+	VFMADD231PD Y11, Y10, Y2
+	VFMADD231PD Y12, Y10, Y3
+	VBROADCASTSD 0(R11)(R9*2), Y10
+	VFMADD231PD Y11, Y10, Y4
+	VFMADD231PD Y12, Y10, Y5
+	VBROADCASTSD 0(R11)(R10*1), Y10
+	VFMADD231PD Y11, Y10, Y6
+	VFMADD231PD Y12, Y10, Y7
+	VBROADCASTSD 0(R11)(R9*4), Y10
+	VFMADD231PD Y11, Y10, Y8
+	VFMADD231PD Y12, Y10, Y9
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y11
 	VMOVUPS 32(SI), Y12
@@ -17188,8 +17674,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y10
@@ -17252,7 +17741,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile6x8(SB), 0, $32-8
+TEXT ·avx2F64Tile6x8(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -17294,6 +17783,7 @@ start:
 	VXORPD Y11, Y11, Y11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17304,6 +17794,41 @@ tap:
 	LEAQ 0(R11)(R9*4), R12
 	LEAQ 0(R12)(R9*1), R12
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R13
+	LEAQ 0(R13)(R11*1), R13
+ahead:
+	VMOVUPS 0(SI), Y13
+	VMOVUPS 32(SI), Y14
+	VBROADCASTSD 0(R11), Y12
+	VFMADD231PD Y13, Y12, Y0
+	VFMADD231PD Y14, Y12, Y1
+	VBROADCASTSD 0(R11)(R9*1), Y12
+	VFMADD231PD Y13, Y12, Y2
+	VFMADD231PD Y14, Y12, Y3
+	VBROADCASTSD 0(R11)(R9*2), Y12
+	VFMADD231PD Y13, Y12, Y4
+	VFMADD231PD Y14, Y12, Y5
+	VBROADCASTSD 0(R11)(R10*1), Y12
+	VFMADD231PD Y13, Y12, Y6
+	VFMADD231PD Y14, Y12, Y7
+	VBROADCASTSD 0(R11)(R9*4), Y12
+	VFMADD231PD Y13, Y12, Y8
+	VFMADD231PD Y14, Y12, Y9
+	VBROADCASTSD 0(R12), Y12
+	VFMADD231PD Y13, Y12, Y10
+	VFMADD231PD Y14, Y12, Y11
+	PREFETCHT1 0(R13)
+	LEAQ 0(R13)(CX*1), R13
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(R12)(R8*1), R12
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Y13
 	VMOVUPS 32(SI), Y14
@@ -17331,8 +17856,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y12
@@ -17403,7 +17931,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile1x1(SB), 0, $32-8
+TEXT ·avx2F64Tile1x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -17439,6 +17967,7 @@ start:
 	VXORPD Y0, Y0, Y0
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17456,8 +17985,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y1
@@ -17485,7 +18017,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile2x1(SB), 0, $32-8
+TEXT ·avx2F64Tile2x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -17522,6 +18054,7 @@ start:
 	VXORPD Y1, Y1, Y1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17541,8 +18074,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y2
@@ -17575,7 +18111,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile3x1(SB), 0, $32-8
+TEXT ·avx2F64Tile3x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -17613,6 +18149,7 @@ start:
 	VXORPD Y2, Y2, Y2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17634,8 +18171,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y3
@@ -17673,7 +18213,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile4x1(SB), 0, $32-8
+TEXT ·avx2F64Tile4x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -17712,6 +18252,7 @@ start:
 	VXORPD Y3, Y3, Y3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17735,8 +18276,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y4
@@ -17779,7 +18323,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile5x1(SB), 0, $32-8
+TEXT ·avx2F64Tile5x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -17819,6 +18363,7 @@ start:
 	VXORPD Y4, Y4, Y4
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17844,8 +18389,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y5
@@ -17893,7 +18441,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile6x1(SB), 0, $32-8
+TEXT ·avx2F64Tile6x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -17934,6 +18482,7 @@ start:
 	VXORPD Y5, Y5, Y5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -17964,8 +18513,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y6
@@ -18018,7 +18570,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile7x1(SB), 0, $32-8
+TEXT ·avx2F64Tile7x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -18060,6 +18612,7 @@ start:
 	VXORPD Y6, Y6, Y6
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -18092,8 +18645,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y7
@@ -18151,7 +18707,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx2F64Tile8x1(SB), 0, $32-8
+TEXT ·avx2F64Tile8x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -18194,6 +18750,7 @@ start:
 	VXORPD Y7, Y7, Y7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -18228,8 +18785,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Y8

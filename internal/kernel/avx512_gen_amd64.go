@@ -110,7 +110,9 @@ var avx512F32 = Set{
 		LayerNorm:                      avx512F32LayerNorm,
 		LayerNormBackward:              avx512F32LayerNormBackward,
 		MaxPool:                        avx512F32MaxPool,
+		MaxPoolMore:                    avx512F32MaxPoolMore,
 		MaxPoolBackward:                avx512F32MaxPoolBackward,
+		MaxPoolBackwardAdd:             avx512F32MaxPoolBackwardAdd,
 		LSTM:                           avx512F32LSTM,
 		LSTMBackward:                   avx512F32LSTMBackward,
 		GRU:                            avx512F32GRU,
@@ -275,7 +277,9 @@ func avx512F32Affine(a *Args)
 func avx512F32LayerNorm(a *Args)
 func avx512F32LayerNormBackward(a *Args)
 func avx512F32MaxPool(a *Args)
+func avx512F32MaxPoolMore(a *Args)
 func avx512F32MaxPoolBackward(a *Args)
+func avx512F32MaxPoolBackwardAdd(a *Args)
 func avx512F32LSTM(a *Args)
 func avx512F32LSTMBackward(a *Args)
 func avx512F32GRU(a *Args)
@@ -433,7 +437,9 @@ var avx512F64 = Set{
 		LayerNorm:                      avx512F64LayerNorm,
 		LayerNormBackward:              avx512F64LayerNormBackward,
 		MaxPool:                        avx512F64MaxPool,
+		MaxPoolMore:                    avx512F64MaxPoolMore,
 		MaxPoolBackward:                avx512F64MaxPoolBackward,
+		MaxPoolBackwardAdd:             avx512F64MaxPoolBackwardAdd,
 		LSTM:                           avx512F64LSTM,
 		LSTMBackward:                   avx512F64LSTMBackward,
 		GRU:                            avx512F64GRU,
@@ -598,7 +604,9 @@ func avx512F64Affine(a *Args)
 func avx512F64LayerNorm(a *Args)
 func avx512F64LayerNormBackward(a *Args)
 func avx512F64MaxPool(a *Args)
+func avx512F64MaxPoolMore(a *Args)
 func avx512F64MaxPoolBackward(a *Args)
+func avx512F64MaxPoolBackwardAdd(a *Args)
 func avx512F64LSTM(a *Args)
 func avx512F64LSTMBackward(a *Args)
 func avx512F64GRU(a *Args)

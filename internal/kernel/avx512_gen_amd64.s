@@ -1184,56 +1184,136 @@ body2:
 	CMPQ CX, DX \
 	JLT whole2
 
+#define BEGIN_8 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $15, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $4, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP)
+
 #define BEGIN_PASS_24 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
 whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 32(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
 	MOVQ 40(SP), DI \
-	MOVQ 48(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Z0 \
-	MOVQ 120(SP), DI \
-	MOVQ 128(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Z1 \
-	MOVQ 200(SP), DI \
-	MOVQ 208(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Z2 \
+	VMOVUPS 0(DI)(CX*1), Z3 \
 body1:
 
 #define END_WHOLE_13 \
 	CMPQ CX, DX \
 	JGE effects1 \
 	MOVQ 0(SP), DI \
-	VMOVUPS Z4, 0(DI)(CX*1) \
+	VMOVUPS Z2, 0(DI)(CX*1) \
 	MOVQ 8(SP), DI \
 	VMOVUPS Z1, 0(DI)(CX*1) \
 	LEAQ 64(CX), CX \
 	CMPQ CX, DX \
 	JLT whole1
 
+#define END_PARTIAL_9 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPS Z2, K1, 0(DI)(CX*1) \
+	MOVQ 8(SP), DI \
+	VMOVUPS Z1, K1, 0(DI)(CX*1)
+
+#define NEXT_ROW_9 \
+	MOVQ 0(SP), DI \
+	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ 8(SP), DI \
+	MOVQ (Args_Operands+1*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ 16(SP), DI \
+	MOVQ (Args_Operands+2*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ 24(SP), DI \
+	MOVQ (Args_Operands+3*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ 32(SP), DI \
+	MOVQ (Args_Operands+4*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ 40(SP), DI \
+	MOVQ (Args_Operands+5*Operand__size+Operand_RowStride+0)(AX), R8 \
+	LEAQ 0(DI)(R8*1), DI \
+	MOVQ DI, 40(SP) \
+	LEAQ -1(BX), BX \
+	CMPQ BX, $0 \
+	JNE row
+
 #define BEGIN_PASS_25 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
 whole1: \
-	MOVQ 192(SP), DI \
-	MOVQ 200(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Z0 \
-	MOVQ 112(SP), DI \
-	MOVQ 120(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Z1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+	MOVQ 24(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z3 \
 	MOVQ 32(SP), DI \
-	MOVQ 40(SP), R8 \
-	ANDQ CX, R8 \
-	VMOVUPS 0(DI)(R8*1), Z2 \
+	VMOVUPS 0(DI)(CX*1), Z4 \
+	MOVQ 40(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z5 \
 body1:
 
 #define BEGIN_PASS_26 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+body1:
+
+#define BEGIN_PASS_27 \
+	MOVQ $0, CX \
+	CMPQ CX, DX \
+	JGE partial1 \
+whole1: \
+	MOVQ 16(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z0 \
+	MOVQ 8(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z1 \
+	MOVQ 0(SP), DI \
+	VMOVUPS 0(DI)(CX*1), Z2 \
+body1:
+
+#define BEGIN_PASS_28 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1242,7 +1322,7 @@ whole1: \
 	VMOVUPS 0(DI)(CX*1), Z0 \
 body1:
 
-#define BEGIN_PASS_27 \
+#define BEGIN_PASS_29 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial2 \
@@ -1260,12 +1340,12 @@ body2:
 	CMPQ CX, DX \
 	JLT whole2
 
-#define END_PARTIAL_9 \
+#define END_PARTIAL_10 \
 effects2: \
 	MOVQ 8(SP), DI \
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
 
-#define BEGIN_PASS_28 \
+#define BEGIN_PASS_30 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial3 \
@@ -1283,7 +1363,7 @@ body3:
 	CMPQ CX, DX \
 	JLT whole3
 
-#define BEGIN_PASS_29 \
+#define BEGIN_PASS_31 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial4 \
@@ -1301,7 +1381,7 @@ body4:
 	CMPQ CX, DX \
 	JLT whole4
 
-#define BEGIN_PASS_30 \
+#define BEGIN_PASS_32 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial5 \
@@ -1329,7 +1409,7 @@ body5:
 	CMPQ CX, DX \
 	JLT whole5
 
-#define BEGIN_PASS_31 \
+#define BEGIN_PASS_33 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1357,7 +1437,7 @@ body1:
 	CMPQ CX, DX \
 	JLT whole1
 
-#define BEGIN_PASS_32 \
+#define BEGIN_PASS_34 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial2 \
@@ -1389,7 +1469,7 @@ body2:
 	CMPQ CX, DX \
 	JLT whole2
 
-#define NEXT_ROW_9 \
+#define NEXT_ROW_10 \
 	MOVQ 0(SP), DI \
 	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
 	LEAQ 0(DI)(R8*1), DI \
@@ -1446,7 +1526,7 @@ body2:
 	CMPQ BX, $0 \
 	JNE row
 
-#define BEGIN_PASS_33 \
+#define BEGIN_PASS_35 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1457,7 +1537,7 @@ whole1: \
 	VMOVUPS 0(DI)(CX*1), Z1 \
 body1:
 
-#define BEGIN_PASS_34 \
+#define BEGIN_PASS_36 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial2 \
@@ -1468,7 +1548,7 @@ whole2: \
 	VMOVUPS 0(DI)(CX*1), Z1 \
 body2:
 
-#define BEGIN_PASS_35 \
+#define BEGIN_PASS_37 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial3 \
@@ -1496,7 +1576,7 @@ body3:
 	CMPQ CX, DX \
 	JLT whole3
 
-#define BEGIN_PASS_36 \
+#define BEGIN_PASS_38 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1534,7 +1614,7 @@ body1:
 	CMPQ CX, DX \
 	JLT whole1
 
-#define NEXT_ROW_10 \
+#define NEXT_ROW_11 \
 	MOVQ 0(SP), DI \
 	MOVQ (Args_Operands+0*Operand__size+Operand_RowStride+0)(AX), R8 \
 	LEAQ 0(DI)(R8*1), DI \
@@ -1583,7 +1663,7 @@ body1:
 	CMPQ BX, $0 \
 	JNE row
 
-#define BEGIN_PASS_37 \
+#define BEGIN_PASS_39 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1594,7 +1674,7 @@ whole1: \
 	VMOVUPS 0(DI)(CX*1), Z1 \
 body1:
 
-#define BEGIN_PASS_38 \
+#define BEGIN_PASS_40 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1630,14 +1710,14 @@ partial1: \
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z2 \
 	JMP body1
 
-#define END_PARTIAL_10 \
+#define END_PARTIAL_11 \
 effects1: \
 	MOVQ 16(SP), DI \
 	VMOVUPS Z6, K1, 0(DI)(CX*1) \
 	MOVQ 0(SP), DI \
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
 
-#define BEGIN_PASS_39 \
+#define BEGIN_PASS_41 \
 	MOVQ $0, CX \
 	CMPQ CX, DX \
 	JGE partial1 \
@@ -1692,7 +1772,7 @@ partial1: \
 	CMPQ CX, DX \
 	JLT whole1
 
-#define BEGIN_8 \
+#define BEGIN_9 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -1732,12 +1812,12 @@ partial1: \
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z0 \
 	JMP body1
 
-#define END_PARTIAL_11 \
+#define END_PARTIAL_12 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
 
-#define BEGIN_9 \
+#define BEGIN_10 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -1795,17 +1875,17 @@ partial1: \
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z1 \
 	JMP body1
 
-#define END_PARTIAL_12 \
+#define END_PARTIAL_13 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMOVUPD Z2, K1, 0(DI)(CX*1)
 
-#define END_PARTIAL_13 \
+#define END_PARTIAL_14 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMOVUPD Z4, K1, 0(DI)(CX*1)
 
-#define BEGIN_10 \
+#define BEGIN_11 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -1881,7 +1961,7 @@ partial1: \
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z2 \
 	JMP body1
 
-#define BEGIN_11 \
+#define BEGIN_12 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -1975,12 +2055,12 @@ partial1: \
 	VMOVUPD.Z 0(DI)(R8*1), K1, Z3 \
 	JMP body1
 
-#define END_PARTIAL_14 \
+#define END_PARTIAL_15 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMOVUPD Z1, K1, 0(DI)(CX*1)
 
-#define END_PARTIAL_15 \
+#define END_PARTIAL_16 \
 effects1: \
 	MOVQ 0(SP), DI \
 	VMOVUPD Z3, K1, 0(DI)(CX*1)
@@ -2001,7 +2081,7 @@ partial1: \
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1 \
 	JMP body1
 
-#define END_PARTIAL_16 \
+#define END_PARTIAL_17 \
 effects1: \
 	VXORPD Z2, Z2, Z2 \
 	VBLENDMPD Z1, Z2, K1, Z2 \
@@ -2047,7 +2127,7 @@ partial1: \
 	CMPQ CX, DX \
 	JLT whole1
 
-#define END_PARTIAL_17 \
+#define END_PARTIAL_18 \
 effects1: \
 	VBROADCASTSD constants<>+976(SB), Z2 \
 	VBLENDMPD Z1, Z2, K1, Z2 \
@@ -2085,7 +2165,7 @@ partial3: \
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0 \
 	JMP body3
 
-#define END_PARTIAL_18 \
+#define END_PARTIAL_19 \
 effects3: \
 	MOVQ 0(SP), DI \
 	VMOVUPD Z1, K1, 0(DI)(CX*1)
@@ -2100,7 +2180,7 @@ partial2: \
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z2 \
 	JMP body2
 
-#define BEGIN_12 \
+#define BEGIN_13 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -2158,7 +2238,7 @@ partial2: \
 	VPERMILPS $0x4e, Z4, Z5 \
 	VADDPD Z5, Z4, Z4
 
-#define BEGIN_13 \
+#define BEGIN_14 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -2186,7 +2266,7 @@ partial2: \
 	MOVQ (Args_Operands+7*Operand__size+Operand_Data+0)(AX), DI \
 	MOVQ DI, 56(SP)
 
-#define BEGIN_14 \
+#define BEGIN_15 \
 	MOVQ (Args_Cols+0)(AX), SI \
 	MOVQ $7, R8 \
 	ANDQ SI, R8 \
@@ -2216,7 +2296,38 @@ partial2: \
 	MOVQ (Args_Operands+8*Operand__size+Operand_Data+0)(AX), DI \
 	MOVQ DI, 64(SP)
 
-#define END_PARTIAL_19 \
+#define BEGIN_16 \
+	MOVQ (Args_Cols+0)(AX), SI \
+	MOVQ $7, R8 \
+	ANDQ SI, R8 \
+	MOVQ $-1, R14 \
+	BZHIQ R8, R14, R14 \
+	KMOVW R14, K1 \
+	IMULQ $8, SI \
+	MOVQ $-64, DX \
+	ANDQ SI, DX \
+	MOVQ (Args_Rows+0)(AX), BX \
+	MOVQ (Args_Operands+0*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 0(SP) \
+	MOVQ (Args_Operands+1*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 8(SP) \
+	MOVQ (Args_Operands+2*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 16(SP) \
+	MOVQ (Args_Operands+3*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 24(SP) \
+	MOVQ (Args_Operands+4*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 32(SP) \
+	MOVQ (Args_Operands+5*Operand__size+Operand_Data+0)(AX), DI \
+	MOVQ DI, 40(SP)
+
+#define END_PARTIAL_20 \
+effects1: \
+	MOVQ 0(SP), DI \
+	VMOVUPD Z2, K1, 0(DI)(CX*1) \
+	MOVQ 8(SP), DI \
+	VMOVUPD Z1, K1, 0(DI)(CX*1)
+
+#define END_PARTIAL_21 \
 effects2: \
 	MOVQ 8(SP), DI \
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
@@ -2233,7 +2344,7 @@ partial1: \
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z2 \
 	JMP body1
 
-#define END_PARTIAL_20 \
+#define END_PARTIAL_22 \
 effects1: \
 	MOVQ 16(SP), DI \
 	VMOVUPD Z6, K1, 0(DI)(CX*1) \
@@ -7016,114 +7127,170 @@ done2:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32MaxPool(SB), 0, $280-8
+TEXT ·avx512F32MaxPool(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	BEGIN_4
+	BEGIN_8
 row:
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 136(SP)
-	LEAQ 136(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 120(SP)
-	MOVQ R8, 128(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSS 0(DI), Z0
-	VMOVUPS Z0, 216(SP)
-	LEAQ 216(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 200(SP)
-	MOVQ R8, 208(SP)
 	BEGIN_PASS_24
-	VMAXPS Z0, Z2, Z3
+	VMAXPS Z0, Z1, Z4
+	VCMPPS $0, Z1, Z1, K2
+	VBLENDMPS Z4, Z1, K2, Z5
+	VBROADCASTSS (Args_Scalars+8)(AX), Z4
+	VBROADCASTSS (Args_Scalars+0)(AX), Z6
+	VCMPPS $17, Z1, Z0, K2
+	VBLENDMPS Z4, Z6, K2, Z7
+	VBROADCASTSS (Args_Scalars+8)(AX), Z0
+	VCMPPS $0, Z1, Z1, K2
+	VBLENDMPS Z7, Z0, K2, Z4
+	VMAXPS Z5, Z2, Z0
 	VCMPPS $0, Z2, Z2, K2
-	VBLENDMPS Z3, Z2, K2, Z4
-	VBROADCASTSS (Args_Scalars+0)(AX), Z3
-	VCMPPS $17, Z2, Z0, K2
-	VBLENDMPS Z3, Z1, K2, Z5
-	VBROADCASTSS (Args_Scalars+0)(AX), Z0
+	VBLENDMPS Z0, Z2, K2, Z1
+	VBROADCASTSS (Args_Scalars+16)(AX), Z0
+	VCMPPS $17, Z2, Z5, K2
+	VBLENDMPS Z0, Z4, K2, Z6
+	VBROADCASTSS (Args_Scalars+16)(AX), Z0
 	VCMPPS $0, Z2, Z2, K2
+	VBLENDMPS Z6, Z0, K2, Z4
+	VMAXPS Z1, Z3, Z0
+	VCMPPS $0, Z3, Z3, K2
+	VBLENDMPS Z0, Z3, K2, Z2
+	VBROADCASTSS (Args_Scalars+24)(AX), Z0
+	VCMPPS $17, Z3, Z1, K2
+	VBLENDMPS Z0, Z4, K2, Z5
+	VBROADCASTSS (Args_Scalars+24)(AX), Z0
+	VCMPPS $0, Z3, Z3, K2
 	VBLENDMPS Z5, Z0, K2, Z1
 	END_WHOLE_13
 partial1:
 	CMPQ CX, SI
 	JGE done1
+	MOVQ 16(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 24(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
+	MOVQ 32(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
 	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
 	JMP body1
-effects1:
-	MOVQ 0(SP), DI
-	VMOVUPS Z4, K1, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMOVUPS Z1, K1, 0(DI)(CX*1)
+	END_PARTIAL_9
 done1:
-	NEXT_ROW_4
+	NEXT_ROW_9
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32MaxPoolBackward(SB), 0, $272-8
+TEXT ·avx512F32MaxPoolMore(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	BEGIN_3
+	BEGIN_8
 row:
-	PREPARE_REPEATS_3
 	BEGIN_PASS_25
+	VMAXPS Z0, Z2, Z6
+	VCMPPS $0, Z2, Z2, K2
+	VBLENDMPS Z6, Z2, K2, Z7
+	VBROADCASTSS (Args_Scalars+0)(AX), Z6
+	VCMPPS $17, Z2, Z0, K2
+	VBLENDMPS Z6, Z1, K2, Z8
+	VBROADCASTSS (Args_Scalars+0)(AX), Z0
+	VCMPPS $0, Z2, Z2, K2
+	VBLENDMPS Z8, Z0, K2, Z1
+	VMAXPS Z7, Z3, Z0
+	VCMPPS $0, Z3, Z3, K2
+	VBLENDMPS Z0, Z3, K2, Z2
+	VBROADCASTSS (Args_Scalars+8)(AX), Z0
+	VCMPPS $17, Z3, Z7, K2
+	VBLENDMPS Z0, Z1, K2, Z6
+	VBROADCASTSS (Args_Scalars+8)(AX), Z0
+	VCMPPS $0, Z3, Z3, K2
+	VBLENDMPS Z6, Z0, K2, Z1
+	VMAXPS Z2, Z4, Z0
+	VCMPPS $0, Z4, Z4, K2
+	VBLENDMPS Z0, Z4, K2, Z3
+	VBROADCASTSS (Args_Scalars+16)(AX), Z0
+	VCMPPS $17, Z4, Z2, K2
+	VBLENDMPS Z0, Z1, K2, Z6
+	VBROADCASTSS (Args_Scalars+16)(AX), Z0
+	VCMPPS $0, Z4, Z4, K2
+	VBLENDMPS Z6, Z0, K2, Z1
+	VMAXPS Z3, Z5, Z0
+	VCMPPS $0, Z5, Z5, K2
+	VBLENDMPS Z0, Z5, K2, Z2
+	VBROADCASTSS (Args_Scalars+24)(AX), Z0
+	VCMPPS $17, Z5, Z3, K2
+	VBLENDMPS Z0, Z1, K2, Z4
+	VBROADCASTSS (Args_Scalars+24)(AX), Z0
+	VCMPPS $0, Z5, Z5, K2
+	VBLENDMPS Z4, Z0, K2, Z1
+	END_WHOLE_13
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 0(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 8(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
+	MOVQ 16(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
+	MOVQ 24(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z3
+	MOVQ 32(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z4
+	MOVQ 40(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z5
+	JMP body1
+	END_PARTIAL_9
+done1:
+	NEXT_ROW_9
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F32MaxPoolBackward(SB), 0, $24-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	BEGIN_PASS_26
+	VBROADCASTSS (Args_Scalars+0)(AX), Z2
+	VXORPS Z3, Z3, Z3
+	VCMPPS $0, Z2, Z0, K2
+	VBLENDMPS Z1, Z3, K2, Z4
+	END_WHOLE_3
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 16(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 8(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
+	JMP body1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F32MaxPoolBackwardAdd(SB), 0, $24-8
+	MOVQ a+0(FP), AX
+	BEGIN_2
+row:
+	BEGIN_PASS_27
 	VBROADCASTSS (Args_Scalars+0)(AX), Z3
 	VXORPS Z4, Z4, Z4
 	VCMPPS $0, Z3, Z0, K2
 	VBLENDMPS Z1, Z4, K2, Z5
-	VADDPS Z2, Z5, Z0
+	VADDPS Z5, Z2, Z0
 	END_WHOLE_1
 partial1:
 	CMPQ CX, SI
 	JGE done1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPS.Z 0(DI)(R8*1), K1, Z2
+	MOVQ 16(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 8(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
+	MOVQ 0(SP), DI
+	VMOVUPS.Z 0(DI)(CX*1), K1, Z2
 	JMP body1
 	END_PARTIAL_1
 done1:
-	NEXT_ROW_3
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
@@ -7131,7 +7298,7 @@ TEXT ·avx512F32LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
 	BEGIN_5
 row:
-	BEGIN_PASS_26
+	BEGIN_PASS_28
 	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z1
@@ -7175,7 +7342,7 @@ partial1:
 	JMP body1
 	END_PARTIAL_1
 done1:
-	BEGIN_PASS_27
+	BEGIN_PASS_29
 	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z1
@@ -7217,9 +7384,9 @@ partial2:
 	MOVQ 8(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z0
 	JMP body2
-	END_PARTIAL_9
+	END_PARTIAL_10
 done2:
-	BEGIN_PASS_28
+	BEGIN_PASS_30
 	VADDPS Z0, Z0, Z1
 	VBROADCASTSS constants<>+360(SB), Z2
 	VORPS Z2, Z1, Z3
@@ -7272,7 +7439,7 @@ effects3:
 	MOVQ 16(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
 done3:
-	BEGIN_PASS_29
+	BEGIN_PASS_31
 	VBROADCASTSS constants<>+360(SB), Z1
 	VORPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+184(SB), Z1
@@ -7318,7 +7485,7 @@ effects4:
 	MOVQ 24(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
 done4:
-	BEGIN_PASS_30
+	BEGIN_PASS_32
 	VMULPS Z3, Z2, Z5
 	VFMADD231PS Z1, Z0, Z5
 	VADDPS Z5, Z5, Z0
@@ -7427,7 +7594,7 @@ TEXT ·avx512F32LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	BEGIN_PASS_31
+	BEGIN_PASS_33
 	VADDPS Z2, Z1, Z5
 	VADDPS Z3, Z3, Z1
 	VBROADCASTSS constants<>+360(SB), Z2
@@ -7501,7 +7668,7 @@ effects1:
 	MOVQ 80(SP), DI
 	VMOVUPS Z4, K1, 0(DI)(CX*1)
 done1:
-	BEGIN_PASS_32
+	BEGIN_PASS_34
 	VMULPS Z2, Z3, Z5
 	VBROADCASTSS constants<>+0(SB), Z6
 	VSUBPS Z0, Z6, Z7
@@ -7543,7 +7710,7 @@ effects2:
 	MOVQ 80(SP), DI
 	VMOVUPS Z2, K1, 0(DI)(CX*1)
 done2:
-	NEXT_ROW_9
+	NEXT_ROW_10
 	VZEROUPPER
 	RET
 
@@ -7551,7 +7718,7 @@ TEXT ·avx512F32GRU(SB), 0, $72-8
 	MOVQ a+0(FP), AX
 	BEGIN_7
 row:
-	BEGIN_PASS_33
+	BEGIN_PASS_35
 	VADDPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+360(SB), Z0
 	VORPS Z0, Z2, Z1
@@ -7598,7 +7765,7 @@ partial1:
 	JMP body1
 	END_PARTIAL_1
 done1:
-	BEGIN_PASS_34
+	BEGIN_PASS_36
 	VADDPS Z1, Z0, Z2
 	VBROADCASTSS constants<>+360(SB), Z0
 	VORPS Z0, Z2, Z1
@@ -7643,9 +7810,9 @@ partial2:
 	MOVQ 32(SP), DI
 	VMOVUPS.Z 0(DI)(CX*1), K1, Z1
 	JMP body2
-	END_PARTIAL_9
+	END_PARTIAL_10
 done2:
-	BEGIN_PASS_35
+	BEGIN_PASS_37
 	VFMADD231PS Z1, Z0, Z2
 	VADDPS Z2, Z2, Z0
 	VBROADCASTSS constants<>+360(SB), Z1
@@ -7751,7 +7918,7 @@ TEXT ·avx512F32GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	VADDPS Z4, Z3, Z7
 	VSUBPS Z2, Z5, Z3
 	VMULPS Z3, Z7, Z4
@@ -7804,7 +7971,7 @@ effects1:
 	MOVQ 24(SP), DI
 	VMOVUPS Z0, K1, 0(DI)(CX*1)
 done1:
-	NEXT_ROW_10
+	NEXT_ROW_11
 	VZEROUPPER
 	RET
 
@@ -7812,7 +7979,7 @@ TEXT ·avx512F32SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
 	BEGIN_1
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	VBROADCASTSS (Args_Scalars+8)(AX), Z2
 	VMULPS Z0, Z2, Z3
 	VBROADCASTSS (Args_Scalars+8)(AX), Z2
@@ -7842,7 +8009,7 @@ TEXT ·avx512F32Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
 	BEGIN_2
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
 	VMULPS Z0, Z3, Z4
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
@@ -7869,7 +8036,7 @@ row:
 	VFMADD231PS Z1, Z2, Z0
 	END_WHOLE_22
 	BEGIN_PARTIAL_10
-	END_PARTIAL_10
+	END_PARTIAL_11
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -7879,7 +8046,7 @@ TEXT ·avx512F32Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
 	BEGIN_3
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
 	VMULPS Z0, Z4, Z5
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
@@ -7936,7 +8103,7 @@ TEXT ·avx512F32RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
 	BEGIN_2
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
 	VMULPS Z0, Z3, Z4
 	VBROADCASTSS (Args_Scalars+8)(AX), Z3
@@ -7964,7 +8131,7 @@ row:
 	VFMADD231PS Z2, Z1, Z0
 	END_WHOLE_22
 	BEGIN_PARTIAL_10
-	END_PARTIAL_10
+	END_PARTIAL_11
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -7974,7 +8141,7 @@ TEXT ·avx512F32RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
 	BEGIN_3
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
 	VMULPS Z0, Z4, Z5
 	VBROADCASTSS (Args_Scalars+8)(AX), Z4
@@ -8022,7 +8189,7 @@ done1:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile1x256(SB), 0, $32-8
+TEXT ·avx512F32Tile1x256(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8083,6 +8250,7 @@ start:
 	VXORPS Z15, Z15, Z15
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8130,8 +8298,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z16
@@ -8204,7 +8375,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile1x128(SB), 0, $32-8
+TEXT ·avx512F32Tile1x128(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -8249,6 +8420,7 @@ start:
 	VXORPS Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8280,8 +8452,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z8
@@ -8330,7 +8505,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile1x49(SB), 0, $32-8
+TEXT ·avx512F32Tile1x49(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -48(BX), BX
@@ -8372,6 +8547,7 @@ start:
 	VXORPS Z3, Z3, Z3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8395,8 +8571,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z4
@@ -8433,7 +8612,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile2x49(SB), 0, $32-8
+TEXT ·avx512F32Tile2x49(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -48(BX), BX
@@ -8479,6 +8658,7 @@ start:
 	VXORPS Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8507,8 +8687,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z8
@@ -8559,7 +8742,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile3x49(SB), 0, $32-8
+TEXT ·avx512F32Tile3x49(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -48(BX), BX
@@ -8609,6 +8792,7 @@ start:
 	VXORPS Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8642,8 +8826,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z12
@@ -8708,7 +8895,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile4x49(SB), 0, $32-8
+TEXT ·avx512F32Tile4x49(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -48(BX), BX
@@ -8762,6 +8949,7 @@ start:
 	VXORPS Z15, Z15, Z15
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8800,8 +8988,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z16
@@ -8880,7 +9071,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile5x49(SB), 0, $32-8
+TEXT ·avx512F32Tile5x49(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -48(BX), BX
@@ -8938,6 +9129,7 @@ start:
 	VXORPS Z19, Z19, Z19
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -8946,6 +9138,49 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Z21
+	VMOVUPS 64(SI), Z22
+	VMOVUPS 128(SI), Z23
+	VMOVUPS.Z 192(SI), K1, Z24
+	VBROADCASTSS 0(R11), Z20
+	VFMADD231PS Z21, Z20, Z0
+	VFMADD231PS Z22, Z20, Z1
+	VFMADD231PS Z23, Z20, Z2
+	VFMADD231PS Z24, Z20, Z3
+	VBROADCASTSS 0(R11)(R9*1), Z20
+	VFMADD231PS Z21, Z20, Z4
+	VFMADD231PS Z22, Z20, Z5
+	VFMADD231PS Z23, Z20, Z6
+	VFMADD231PS Z24, Z20, Z7
+	VBROADCASTSS 0(R11)(R9*2), Z20
+	VFMADD231PS Z21, Z20, Z8
+	VFMADD231PS Z22, Z20, Z9
+	VFMADD231PS Z23, Z20, Z10
+	VFMADD231PS Z24, Z20, Z11
+	VBROADCASTSS 0(R11)(R10*1), Z20
+	VFMADD231PS Z21, Z20, Z12
+	VFMADD231PS Z22, Z20, Z13
+	VFMADD231PS Z23, Z20, Z14
+	VFMADD231PS Z24, Z20, Z15
+	VBROADCASTSS 0(R11)(R9*4), Z20
+	VFMADD231PS Z21, Z20, Z16
+	VFMADD231PS Z22, Z20, Z17
+	VFMADD231PS Z23, Z20, Z18
+	VFMADD231PS Z24, Z20, Z19
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Z21
 	VMOVUPS 64(SI), Z22
@@ -8981,8 +9216,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z20
@@ -9075,7 +9313,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile6x49(SB), 0, $32-8
+TEXT ·avx512F32Tile6x49(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -48(BX), BX
@@ -9137,6 +9375,7 @@ start:
 	VXORPS Z23, Z23, Z23
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9147,6 +9386,55 @@ tap:
 	LEAQ 0(R11)(R9*4), R12
 	LEAQ 0(R12)(R9*1), R12
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R13
+	LEAQ 0(R13)(R11*1), R13
+ahead:
+	VMOVUPS 0(SI), Z25
+	VMOVUPS 64(SI), Z26
+	VMOVUPS 128(SI), Z27
+	VMOVUPS.Z 192(SI), K1, Z28
+	VBROADCASTSS 0(R11), Z24
+	VFMADD231PS Z25, Z24, Z0
+	VFMADD231PS Z26, Z24, Z1
+	VFMADD231PS Z27, Z24, Z2
+	VFMADD231PS Z28, Z24, Z3
+	VBROADCASTSS 0(R11)(R9*1), Z24
+	VFMADD231PS Z25, Z24, Z4
+	VFMADD231PS Z26, Z24, Z5
+	VFMADD231PS Z27, Z24, Z6
+	VFMADD231PS Z28, Z24, Z7
+	VBROADCASTSS 0(R11)(R9*2), Z24
+	VFMADD231PS Z25, Z24, Z8
+	VFMADD231PS Z26, Z24, Z9
+	VFMADD231PS Z27, Z24, Z10
+	VFMADD231PS Z28, Z24, Z11
+	VBROADCASTSS 0(R11)(R10*1), Z24
+	VFMADD231PS Z25, Z24, Z12
+	VFMADD231PS Z26, Z24, Z13
+	VFMADD231PS Z27, Z24, Z14
+	VFMADD231PS Z28, Z24, Z15
+	VBROADCASTSS 0(R11)(R9*4), Z24
+	VFMADD231PS Z25, Z24, Z16
+	VFMADD231PS Z26, Z24, Z17
+	VFMADD231PS Z27, Z24, Z18
+	VFMADD231PS Z28, Z24, Z19
+	VBROADCASTSS 0(R12), Z24
+	VFMADD231PS Z25, Z24, Z20
+	VFMADD231PS Z26, Z24, Z21
+	VFMADD231PS Z27, Z24, Z22
+	VFMADD231PS Z28, Z24, Z23
+	PREFETCHT1 0(R13)
+	LEAQ 0(R13)(CX*1), R13
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(R12)(R8*1), R12
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Z25
 	VMOVUPS 64(SI), Z26
@@ -9188,8 +9476,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z24
@@ -9296,7 +9587,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile1x33(SB), 0, $32-8
+TEXT ·avx512F32Tile1x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -9336,6 +9627,7 @@ start:
 	VXORPS Z2, Z2, Z2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9357,8 +9649,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z3
@@ -9392,7 +9687,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile2x33(SB), 0, $32-8
+TEXT ·avx512F32Tile2x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -9435,6 +9730,7 @@ start:
 	VXORPS Z5, Z5, Z5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9460,8 +9756,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z6
@@ -9506,7 +9805,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile3x33(SB), 0, $32-8
+TEXT ·avx512F32Tile3x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -9552,6 +9851,7 @@ start:
 	VXORPS Z8, Z8, Z8
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9581,8 +9881,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z9
@@ -9638,7 +9941,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile4x33(SB), 0, $32-8
+TEXT ·avx512F32Tile4x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -9687,6 +9990,7 @@ start:
 	VXORPS Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9720,8 +10024,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z12
@@ -9788,7 +10095,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile5x33(SB), 0, $32-8
+TEXT ·avx512F32Tile5x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -9840,6 +10147,7 @@ start:
 	VXORPS Z14, Z14, Z14
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -9877,8 +10185,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z15
@@ -9956,7 +10267,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile6x33(SB), 0, $32-8
+TEXT ·avx512F32Tile6x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -10011,6 +10322,7 @@ start:
 	VXORPS Z17, Z17, Z17
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -10055,8 +10367,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z18
@@ -10145,7 +10460,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile7x33(SB), 0, $32-8
+TEXT ·avx512F32Tile7x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -10203,6 +10518,7 @@ start:
 	VXORPS Z20, Z20, Z20
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -10251,8 +10567,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z21
@@ -10352,7 +10671,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile8x33(SB), 0, $32-8
+TEXT ·avx512F32Tile8x33(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -32(BX), BX
@@ -10413,6 +10732,7 @@ start:
 	VXORPS Z23, Z23, Z23
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -10465,8 +10785,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z24
@@ -10577,7 +10900,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile1x17(SB), 0, $32-8
+TEXT ·avx512F32Tile1x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -10615,6 +10938,7 @@ start:
 	VXORPS Z1, Z1, Z1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -10634,8 +10958,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z2
@@ -10666,7 +10993,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile2x17(SB), 0, $32-8
+TEXT ·avx512F32Tile2x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -10706,6 +11033,7 @@ start:
 	VXORPS Z3, Z3, Z3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -10728,8 +11056,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z4
@@ -10768,7 +11099,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile3x17(SB), 0, $32-8
+TEXT ·avx512F32Tile3x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -10810,6 +11141,7 @@ start:
 	VXORPS Z5, Z5, Z5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -10835,8 +11167,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z6
@@ -10883,7 +11218,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile4x17(SB), 0, $32-8
+TEXT ·avx512F32Tile4x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -10927,6 +11262,7 @@ start:
 	VXORPS Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -10955,8 +11291,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z8
@@ -11011,7 +11350,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile5x17(SB), 0, $32-8
+TEXT ·avx512F32Tile5x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -11057,6 +11396,7 @@ start:
 	VXORPS Z9, Z9, Z9
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -11088,8 +11428,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z10
@@ -11152,7 +11495,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile6x17(SB), 0, $32-8
+TEXT ·avx512F32Tile6x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -11200,6 +11543,7 @@ start:
 	VXORPS Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -11237,8 +11581,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z12
@@ -11309,7 +11656,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile7x17(SB), 0, $32-8
+TEXT ·avx512F32Tile7x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -11359,6 +11706,7 @@ start:
 	VXORPS Z13, Z13, Z13
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -11399,8 +11747,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z14
@@ -11479,7 +11830,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile8x17(SB), 0, $32-8
+TEXT ·avx512F32Tile8x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -11531,6 +11882,7 @@ start:
 	VXORPS Z15, Z15, Z15
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -11574,8 +11926,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z16
@@ -11662,7 +12017,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile9x17(SB), 0, $32-8
+TEXT ·avx512F32Tile9x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -11716,6 +12071,7 @@ start:
 	VXORPS Z17, Z17, Z17
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -11762,8 +12118,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z18
@@ -11858,7 +12217,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile10x17(SB), 0, $32-8
+TEXT ·avx512F32Tile10x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -11914,6 +12273,7 @@ start:
 	VXORPS Z19, Z19, Z19
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -11963,8 +12323,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z20
@@ -12067,7 +12430,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile11x17(SB), 0, $32-8
+TEXT ·avx512F32Tile11x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -12125,6 +12488,7 @@ start:
 	VXORPS Z21, Z21, Z21
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -12180,8 +12544,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z22
@@ -12292,7 +12659,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile12x17(SB), 0, $32-8
+TEXT ·avx512F32Tile12x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -12352,6 +12719,7 @@ start:
 	VXORPS Z23, Z23, Z23
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -12410,8 +12778,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z24
@@ -12530,7 +12901,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile1x1(SB), 0, $32-8
+TEXT ·avx512F32Tile1x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -12566,6 +12937,7 @@ start:
 	VXORPS Z0, Z0, Z0
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -12583,8 +12955,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z1
@@ -12612,7 +12987,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile2x1(SB), 0, $32-8
+TEXT ·avx512F32Tile2x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -12649,6 +13024,7 @@ start:
 	VXORPS Z1, Z1, Z1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -12668,8 +13044,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z2
@@ -12702,7 +13081,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile3x1(SB), 0, $32-8
+TEXT ·avx512F32Tile3x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -12740,6 +13119,7 @@ start:
 	VXORPS Z2, Z2, Z2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -12761,8 +13141,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z3
@@ -12800,7 +13183,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile4x1(SB), 0, $32-8
+TEXT ·avx512F32Tile4x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -12839,6 +13222,7 @@ start:
 	VXORPS Z3, Z3, Z3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -12862,8 +13246,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z4
@@ -12906,7 +13293,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile5x1(SB), 0, $32-8
+TEXT ·avx512F32Tile5x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -12946,6 +13333,7 @@ start:
 	VXORPS Z4, Z4, Z4
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -12971,8 +13359,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z5
@@ -13020,7 +13411,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile6x1(SB), 0, $32-8
+TEXT ·avx512F32Tile6x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -13061,6 +13452,7 @@ start:
 	VXORPS Z5, Z5, Z5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -13091,8 +13483,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z6
@@ -13145,7 +13540,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile7x1(SB), 0, $32-8
+TEXT ·avx512F32Tile7x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -13187,6 +13582,7 @@ start:
 	VXORPS Z6, Z6, Z6
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -13219,8 +13615,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z7
@@ -13278,7 +13677,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile8x1(SB), 0, $32-8
+TEXT ·avx512F32Tile8x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -13321,6 +13720,7 @@ start:
 	VXORPS Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -13355,8 +13755,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z8
@@ -13419,7 +13822,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile9x1(SB), 0, $32-8
+TEXT ·avx512F32Tile9x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -13463,6 +13866,7 @@ start:
 	VXORPS Z8, Z8, Z8
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -13499,8 +13903,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z9
@@ -13568,7 +13975,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile10x1(SB), 0, $32-8
+TEXT ·avx512F32Tile10x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -13613,6 +14020,7 @@ start:
 	VXORPS Z9, Z9, Z9
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -13651,8 +14059,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z10
@@ -13725,7 +14136,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile11x1(SB), 0, $32-8
+TEXT ·avx512F32Tile11x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -13771,6 +14182,7 @@ start:
 	VXORPS Z10, Z10, Z10
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -13814,8 +14226,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z11
@@ -13893,7 +14308,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F32Tile12x1(SB), 0, $32-8
+TEXT ·avx512F32Tile12x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -13940,6 +14355,7 @@ start:
 	VXORPS Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -13985,8 +14401,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSS (TileArgs_Alpha+0)(AX), Z12
@@ -14343,13 +14762,13 @@ round:
 
 TEXT ·avx512F64MapIdentity(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -14357,14 +14776,14 @@ done1:
 
 TEXT ·avx512F64MapAdd(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VADDPD Z1, Z0, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14372,14 +14791,14 @@ done1:
 
 TEXT ·avx512F64MapSub(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VSUBPD Z1, Z0, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14387,14 +14806,14 @@ done1:
 
 TEXT ·avx512F64MapMul(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VMULPD Z1, Z0, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14402,14 +14821,14 @@ done1:
 
 TEXT ·avx512F64MapDiv(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	VDIVPD Z1, Z0, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14417,7 +14836,7 @@ done1:
 
 TEXT ·avx512F64MapDivRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14430,7 +14849,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14438,7 +14857,7 @@ done1:
 
 TEXT ·avx512F64MapDivRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14452,7 +14871,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14460,7 +14879,7 @@ done1:
 
 TEXT ·avx512F64MapPowRule1(SB), 0, $360-8
 	MOVQ a+0(FP), AX
-	BEGIN_11
+	BEGIN_12
 row:
 	PREPARE_REPEATS_8
 	BEGIN_PASS_4
@@ -14552,7 +14971,7 @@ row:
 	VBLENDMPD Z2, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_15
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_4
 	VZEROUPPER
@@ -14560,7 +14979,7 @@ done1:
 
 TEXT ·avx512F64MapMaximum(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14569,7 +14988,7 @@ row:
 	VBLENDMPD Z2, Z0, K2, Z1
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14577,7 +14996,7 @@ done1:
 
 TEXT ·avx512F64MapMaximumRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14605,7 +15024,7 @@ row:
 	VBLENDMPD Z1, Z3, K2, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_14
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14613,7 +15032,7 @@ done1:
 
 TEXT ·avx512F64MapMaximumRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14641,7 +15060,7 @@ row:
 	VBLENDMPD Z1, Z3, K2, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_14
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14649,7 +15068,7 @@ done1:
 
 TEXT ·avx512F64MapMinimum(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14658,7 +15077,7 @@ row:
 	VBLENDMPD Z2, Z0, K2, Z1
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14666,7 +15085,7 @@ done1:
 
 TEXT ·avx512F64MapHypotRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14684,7 +15103,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14692,7 +15111,7 @@ done1:
 
 TEXT ·avx512F64MapAtLeastRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14706,7 +15125,7 @@ row:
 	VBLENDMPD Z1, Z2, K2, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14714,7 +15133,7 @@ done1:
 
 TEXT ·avx512F64MapAtLeastRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14728,7 +15147,7 @@ row:
 	VBLENDMPD Z1, Z2, K2, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14736,7 +15155,7 @@ done1:
 
 TEXT ·avx512F64MapAtMostRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14750,7 +15169,7 @@ row:
 	VBLENDMPD Z1, Z2, K2, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14758,7 +15177,7 @@ done1:
 
 TEXT ·avx512F64MapAtMostRule1(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14772,7 +15191,7 @@ row:
 	VBLENDMPD Z1, Z2, K2, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14780,7 +15199,7 @@ done1:
 
 TEXT ·avx512F64MapLess(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14790,7 +15209,7 @@ row:
 	VBLENDMPD Z2, Z3, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14798,7 +15217,7 @@ done1:
 
 TEXT ·avx512F64MapLessEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14808,7 +15227,7 @@ row:
 	VBLENDMPD Z2, Z3, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14816,7 +15235,7 @@ done1:
 
 TEXT ·avx512F64MapEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14826,7 +15245,7 @@ row:
 	VBLENDMPD Z2, Z3, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14834,7 +15253,7 @@ done1:
 
 TEXT ·avx512F64MapNotEqual(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14844,7 +15263,7 @@ row:
 	VBLENDMPD Z2, Z3, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14852,7 +15271,7 @@ done1:
 
 TEXT ·avx512F64MapChain(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14863,7 +15282,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14871,7 +15290,7 @@ done1:
 
 TEXT ·avx512F64MapChainBoth(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14886,7 +15305,7 @@ row:
 	VBLENDMPD Z2, Z5, K2, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14894,7 +15313,7 @@ done1:
 
 TEXT ·avx512F64MapKeep(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14904,7 +15323,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14912,7 +15331,7 @@ done1:
 
 TEXT ·avx512F64MapWhere(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14921,7 +15340,7 @@ row:
 	VBLENDMPD Z2, Z1, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -14929,7 +15348,7 @@ done1:
 
 TEXT ·avx512F64MapWhereRule2(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14944,7 +15363,7 @@ row:
 	VBLENDMPD Z2, Z1, K2, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -14952,7 +15371,7 @@ done1:
 
 TEXT ·avx512F64MapNeg(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -14960,7 +15379,7 @@ row:
 	VMULPD Z1, Z0, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -14968,7 +15387,7 @@ done1:
 
 TEXT ·avx512F64MapAbs(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -14976,7 +15395,7 @@ row:
 	VANDPD Z1, Z0, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -14984,7 +15403,7 @@ done1:
 
 TEXT ·avx512F64MapAbsRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15007,7 +15426,7 @@ row:
 	VBLENDMPD Z1, Z4, K2, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15015,7 +15434,7 @@ done1:
 
 TEXT ·avx512F64MapSign(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15029,7 +15448,7 @@ row:
 	VBLENDMPD Z2, Z3, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15037,7 +15456,7 @@ done1:
 
 TEXT ·avx512F64MapFloor(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15048,7 +15467,7 @@ row:
 	VBLENDMPD Z3, Z1, K2, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15056,14 +15475,14 @@ done1:
 
 TEXT ·avx512F64MapSquare(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	VMULPD Z0, Z0, Z1
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15071,7 +15490,7 @@ done1:
 
 TEXT ·avx512F64MapSquareRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15083,7 +15502,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15091,14 +15510,14 @@ done1:
 
 TEXT ·avx512F64MapSqrt(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	VSQRTPD Z0, Z1
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15106,7 +15525,7 @@ done1:
 
 TEXT ·avx512F64MapSqrtRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15119,7 +15538,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15127,7 +15546,7 @@ done1:
 
 TEXT ·avx512F64MapExp(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15172,7 +15591,7 @@ row:
 	VSCALEFPD Z0, Z3, Z1
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15180,7 +15599,7 @@ done1:
 
 TEXT ·avx512F64MapExpm1(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15238,7 +15657,7 @@ row:
 	VBLENDMPD Z0, Z1, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15246,7 +15665,7 @@ done1:
 
 TEXT ·avx512F64MapExpm1Rule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15296,7 +15715,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15304,7 +15723,7 @@ done1:
 
 TEXT ·avx512F64MapLog(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15374,7 +15793,7 @@ row:
 	VBLENDMPD Z5, Z3, K2, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15382,7 +15801,7 @@ done1:
 
 TEXT ·avx512F64MapLog1p(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15465,7 +15884,7 @@ row:
 	VBLENDMPD Z0, Z1, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15473,7 +15892,7 @@ done1:
 
 TEXT ·avx512F64MapLog1pRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15488,7 +15907,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15496,7 +15915,7 @@ done1:
 
 TEXT ·avx512F64MapSin(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15568,7 +15987,7 @@ row:
 	VXORPD Z2, Z5, Z0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15576,7 +15995,7 @@ done1:
 
 TEXT ·avx512F64MapSinRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15650,7 +16069,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15658,7 +16077,7 @@ done1:
 
 TEXT ·avx512F64MapCos(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15727,7 +16146,7 @@ row:
 	VBLENDMPD Z0, Z3, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15735,7 +16154,7 @@ done1:
 
 TEXT ·avx512F64MapCosRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15814,7 +16233,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15822,7 +16241,7 @@ done1:
 
 TEXT ·avx512F64MapTanRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15836,7 +16255,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15844,7 +16263,7 @@ done1:
 
 TEXT ·avx512F64MapAsinRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15863,7 +16282,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15871,7 +16290,7 @@ done1:
 
 TEXT ·avx512F64MapAcosRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15890,7 +16309,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15898,7 +16317,7 @@ done1:
 
 TEXT ·avx512F64MapAtanRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15914,7 +16333,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -15922,7 +16341,7 @@ done1:
 
 TEXT ·avx512F64MapTanh(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15981,7 +16400,7 @@ row:
 	VORPD Z2, Z3, Z0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -15989,7 +16408,7 @@ done1:
 
 TEXT ·avx512F64MapTanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16047,7 +16466,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -16055,7 +16474,7 @@ done1:
 
 TEXT ·avx512F64MapAcoshRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16075,7 +16494,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -16083,7 +16502,7 @@ done1:
 
 TEXT ·avx512F64MapAtanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16101,7 +16520,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -16109,7 +16528,7 @@ done1:
 
 TEXT ·avx512F64MapErf(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16275,7 +16694,7 @@ row:
 	VORPD Z3, Z2, Z0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -16283,7 +16702,7 @@ done1:
 
 TEXT ·avx512F64MapErfRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16338,7 +16757,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -16346,7 +16765,7 @@ done1:
 
 TEXT ·avx512F64MapErfc(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16474,7 +16893,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -16482,7 +16901,7 @@ done1:
 
 TEXT ·avx512F64MapErfcRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16537,7 +16956,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -16545,7 +16964,7 @@ done1:
 
 TEXT ·avx512F64MapSigmoid(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16597,7 +17016,7 @@ row:
 	VDIVPD Z1, Z4, Z0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -16605,7 +17024,7 @@ done1:
 
 TEXT ·avx512F64MapSigmoidRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16660,7 +17079,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -16668,7 +17087,7 @@ done1:
 
 TEXT ·avx512F64MapSigmoidSlope(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16718,7 +17137,7 @@ row:
 	VDIVPD Z0, Z1, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -16726,7 +17145,7 @@ done1:
 
 TEXT ·avx512F64MapSigmoidSlopeRule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -16793,7 +17212,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -16801,7 +17220,7 @@ done1:
 
 TEXT ·avx512F64MapSoftplus(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16930,7 +17349,7 @@ row:
 	VADDPD Z5, Z2, Z0
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -16938,7 +17357,7 @@ done1:
 
 TEXT ·avx512F64MapSoftplusRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16995,7 +17414,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17003,7 +17422,7 @@ done1:
 
 TEXT ·avx512F64MapReLU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17011,7 +17430,7 @@ row:
 	VMAXPD Z0, Z1, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -17019,7 +17438,7 @@ done1:
 
 TEXT ·avx512F64MapReLURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17039,7 +17458,7 @@ row:
 	VBLENDMPD Z2, Z1, K2, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17047,7 +17466,7 @@ done1:
 
 TEXT ·avx512F64MapLeakyReLU(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17066,7 +17485,7 @@ row:
 	VMULPD Z1, Z0, Z2
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17074,7 +17493,7 @@ done1:
 
 TEXT ·avx512F64MapLeakyReLURule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -17097,7 +17516,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -17105,7 +17524,7 @@ done1:
 
 TEXT ·avx512F64MapLeakyReLURule1(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17125,7 +17544,7 @@ row:
 	VBLENDMPD Z3, Z0, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17133,7 +17552,7 @@ done1:
 
 TEXT ·avx512F64MapELU(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17199,7 +17618,7 @@ row:
 	VADDPD Z0, Z3, Z1
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17207,7 +17626,7 @@ done1:
 
 TEXT ·avx512F64MapELURule0(SB), 0, $272-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -17273,7 +17692,7 @@ row:
 	VBLENDMPD Z3, Z1, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	VZEROUPPER
@@ -17281,7 +17700,7 @@ done1:
 
 TEXT ·avx512F64MapSiLU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17338,7 +17757,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -17346,7 +17765,7 @@ done1:
 
 TEXT ·avx512F64MapSiLURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17453,7 +17872,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17461,7 +17880,7 @@ done1:
 
 TEXT ·avx512F64MapGELU(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17598,7 +18017,7 @@ row:
 	VBLENDMPD Z3, Z1, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -17606,7 +18025,7 @@ done1:
 
 TEXT ·avx512F64MapGELURule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17793,7 +18212,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17801,7 +18220,7 @@ done1:
 
 TEXT ·avx512F64MapGELUTanh(SB), 0, $96-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17864,7 +18283,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -17872,7 +18291,7 @@ done1:
 
 TEXT ·avx512F64MapGELUTanhRule0(SB), 0, $184-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17953,7 +18372,7 @@ row:
 	VBLENDMPD Z3, Z2, K2, Z4
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -17961,13 +18380,13 @@ done1:
 
 TEXT ·avx512F64Sum(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VXORPD Z0, Z0, Z0
 	BEGIN_PASS_5
 	END_WHOLE_25
 	BEGIN_PARTIAL_16
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	ACROSS_LANES_10
 	MOVQ 0(SP), DI
@@ -17978,7 +18397,7 @@ done1:
 
 TEXT ·avx512F64Max(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VBROADCASTSD constants<>+976(SB), Z0
 	VXORPD Z1, Z1, Z1
@@ -18019,7 +18438,7 @@ done1:
 
 TEXT ·avx512F64Min(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VBROADCASTSD constants<>+968(SB), Z0
 	VXORPD Z1, Z1, Z1
@@ -18060,7 +18479,7 @@ done1:
 
 TEXT ·avx512F64TotalAbs(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 	VXORPD Z0, Z0, Z0
 row:
 	BEGIN_PASS_5
@@ -18087,7 +18506,7 @@ done1:
 
 TEXT ·avx512F64SumSquares(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VXORPD Z0, Z0, Z0
 	BEGIN_PASS_5
@@ -18110,13 +18529,13 @@ done1:
 
 TEXT ·avx512F64LogSumExp(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VBROADCASTSD constants<>+976(SB), Z0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_13
 	VBROADCASTSD constants<>+1000(SB), Z1
@@ -18258,13 +18677,13 @@ done2:
 
 TEXT ·avx512F64Softmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VBROADCASTSD constants<>+976(SB), Z0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_13
 	VXORPD Z1, Z1, Z1
@@ -18336,7 +18755,7 @@ done2:
 	VMULPD Z2, Z0, Z1
 	END_WHOLE_8
 	BEGIN_PARTIAL_19
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -18344,7 +18763,7 @@ done3:
 
 TEXT ·avx512F64SoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	VXORPD Z0, Z0, Z0
 	BEGIN_PASS_10
@@ -18388,13 +18807,13 @@ done2:
 
 TEXT ·avx512F64LogSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VBROADCASTSD constants<>+976(SB), Z0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_13
 	VXORPD Z1, Z1, Z1
@@ -18530,7 +18949,7 @@ partial3:
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	JMP body3
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -18538,7 +18957,7 @@ done3:
 
 TEXT ·avx512F64LogSoftmaxBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
 	VXORPD Z0, Z0, Z0
 	BEGIN_PASS_13
@@ -18549,7 +18968,7 @@ partial1:
 	MOVQ 16(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	JMP body1
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	ACROSS_LANES_10
 	BEGIN_PASS_11
@@ -18610,7 +19029,7 @@ done2:
 
 TEXT ·avx512F64MaskedSoftmax(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
 	VBROADCASTSD constants<>+976(SB), Z0
 	BEGIN_PASS_14
@@ -18729,7 +19148,7 @@ done2:
 	VMULPD Z3, Z0, Z1
 	END_WHOLE_8
 	BEGIN_PARTIAL_19
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -18737,7 +19156,7 @@ done3:
 
 TEXT ·avx512F64Dot1(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	BEGIN_12
+	BEGIN_13
 	VXORPD Z0, Z0, Z0
 	VXORPD Z1, Z1, Z1
 	VXORPD Z2, Z2, Z2
@@ -18804,7 +19223,7 @@ done1:
 
 TEXT ·avx512F64Dot2(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_13
+	BEGIN_14
 	VXORPD Z0, Z0, Z0
 	VXORPD Z1, Z1, Z1
 	VXORPD Z2, Z2, Z2
@@ -18948,7 +19367,7 @@ done1:
 
 TEXT ·avx512F64Dot3(SB), 0, $72-8
 	MOVQ a+0(FP), AX
-	BEGIN_14
+	BEGIN_15
 	VXORPD Z0, Z0, Z0
 	VXORPD Z1, Z1, Z1
 	VXORPD Z2, Z2, Z2
@@ -19436,7 +19855,7 @@ done1:
 
 TEXT ·avx512F64Affine(SB), 0, $360-8
 	MOVQ a+0(FP), AX
-	BEGIN_11
+	BEGIN_12
 row:
 	PREPARE_REPEATS_8
 	BEGIN_PASS_4
@@ -19444,7 +19863,7 @@ row:
 	VFMADD231PD Z2, Z4, Z3
 	END_WHOLE_5
 	BEGIN_PARTIAL_15
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_4
 	VZEROUPPER
@@ -19452,13 +19871,13 @@ done1:
 
 TEXT ·avx512F64LayerNorm(SB), 0, $40-8
 	MOVQ a+0(FP), AX
-	BEGIN_11
+	BEGIN_12
 row:
 	VXORPD Z0, Z0, Z0
 	BEGIN_PASS_5
 	END_WHOLE_25
 	BEGIN_PARTIAL_16
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	ACROSS_LANES_10
 	VBROADCASTSD (Args_Scalars+8)(AX), Z1
@@ -19540,7 +19959,7 @@ done3:
 
 TEXT ·avx512F64LayerNormBackward(SB), 0, $64-8
 	MOVQ a+0(FP), AX
-	BEGIN_13
+	BEGIN_14
 row:
 	MOVQ 16(SP), DI
 	VBROADCASTSD 0(DI), Z0
@@ -19633,122 +20052,178 @@ done2:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64MaxPool(SB), 0, $280-8
+TEXT ·avx512F64MaxPool(SB), 0, $48-8
 	MOVQ a+0(FP), AX
-	BEGIN_11
+	BEGIN_16
 row:
-	MOVQ 16(SP), DI
-	MOVQ (Args_Operands+2*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready1
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 56(SP)
-	LEAQ 56(SP), DI
-	MOVQ $0, R8
-ready1:
-	MOVQ DI, 40(SP)
-	MOVQ R8, 48(SP)
-	MOVQ 24(SP), DI
-	MOVQ (Args_Operands+3*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready2
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 136(SP)
-	LEAQ 136(SP), DI
-	MOVQ $0, R8
-ready2:
-	MOVQ DI, 120(SP)
-	MOVQ R8, 128(SP)
-	MOVQ 32(SP), DI
-	MOVQ (Args_Operands+4*Operand__size+Operand_Step+0)(AX), CX
-	MOVQ $-1, R8
-	CMPQ CX, $0
-	JNE ready3
-	VBROADCASTSD 0(DI), Z0
-	VMOVUPS Z0, 216(SP)
-	LEAQ 216(SP), DI
-	MOVQ $0, R8
-ready3:
-	MOVQ DI, 200(SP)
-	MOVQ R8, 208(SP)
 	BEGIN_PASS_24
-	VMAXPD Z0, Z2, Z3
+	VMAXPD Z0, Z1, Z4
+	VCMPPD $0, Z1, Z1, K2
+	VBLENDMPD Z4, Z1, K2, Z5
+	VBROADCASTSD (Args_Scalars+8)(AX), Z4
+	VBROADCASTSD (Args_Scalars+0)(AX), Z6
+	VCMPPD $17, Z1, Z0, K2
+	VBLENDMPD Z4, Z6, K2, Z7
+	VBROADCASTSD (Args_Scalars+8)(AX), Z0
+	VCMPPD $0, Z1, Z1, K2
+	VBLENDMPD Z7, Z0, K2, Z4
+	VMAXPD Z5, Z2, Z0
 	VCMPPD $0, Z2, Z2, K2
-	VBLENDMPD Z3, Z2, K2, Z4
-	VBROADCASTSD (Args_Scalars+0)(AX), Z3
-	VCMPPD $17, Z2, Z0, K2
-	VBLENDMPD Z3, Z1, K2, Z5
-	VBROADCASTSD (Args_Scalars+0)(AX), Z0
+	VBLENDMPD Z0, Z2, K2, Z1
+	VBROADCASTSD (Args_Scalars+16)(AX), Z0
+	VCMPPD $17, Z2, Z5, K2
+	VBLENDMPD Z0, Z4, K2, Z6
+	VBROADCASTSD (Args_Scalars+16)(AX), Z0
 	VCMPPD $0, Z2, Z2, K2
+	VBLENDMPD Z6, Z0, K2, Z4
+	VMAXPD Z1, Z3, Z0
+	VCMPPD $0, Z3, Z3, K2
+	VBLENDMPD Z0, Z3, K2, Z2
+	VBROADCASTSD (Args_Scalars+24)(AX), Z0
+	VCMPPD $17, Z3, Z1, K2
+	VBLENDMPD Z0, Z4, K2, Z5
+	VBROADCASTSD (Args_Scalars+24)(AX), Z0
+	VCMPPD $0, Z3, Z3, K2
 	VBLENDMPD Z5, Z0, K2, Z1
 	END_WHOLE_13
 partial1:
 	CMPQ CX, SI
 	JGE done1
+	MOVQ 16(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 24(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
+	MOVQ 32(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
 	MOVQ 40(SP), DI
-	MOVQ 48(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 120(SP), DI
-	MOVQ 128(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 200(SP), DI
-	MOVQ 208(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
 	JMP body1
-effects1:
-	MOVQ 0(SP), DI
-	VMOVUPD Z4, K1, 0(DI)(CX*1)
-	MOVQ 8(SP), DI
-	VMOVUPD Z1, K1, 0(DI)(CX*1)
+	END_PARTIAL_20
 done1:
-	NEXT_ROW_4
+	NEXT_ROW_9
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64MaxPoolBackward(SB), 0, $272-8
+TEXT ·avx512F64MaxPoolMore(SB), 0, $48-8
+	MOVQ a+0(FP), AX
+	BEGIN_16
+row:
+	BEGIN_PASS_25
+	VMAXPD Z0, Z2, Z6
+	VCMPPD $0, Z2, Z2, K2
+	VBLENDMPD Z6, Z2, K2, Z7
+	VBROADCASTSD (Args_Scalars+0)(AX), Z6
+	VCMPPD $17, Z2, Z0, K2
+	VBLENDMPD Z6, Z1, K2, Z8
+	VBROADCASTSD (Args_Scalars+0)(AX), Z0
+	VCMPPD $0, Z2, Z2, K2
+	VBLENDMPD Z8, Z0, K2, Z1
+	VMAXPD Z7, Z3, Z0
+	VCMPPD $0, Z3, Z3, K2
+	VBLENDMPD Z0, Z3, K2, Z2
+	VBROADCASTSD (Args_Scalars+8)(AX), Z0
+	VCMPPD $17, Z3, Z7, K2
+	VBLENDMPD Z0, Z1, K2, Z6
+	VBROADCASTSD (Args_Scalars+8)(AX), Z0
+	VCMPPD $0, Z3, Z3, K2
+	VBLENDMPD Z6, Z0, K2, Z1
+	VMAXPD Z2, Z4, Z0
+	VCMPPD $0, Z4, Z4, K2
+	VBLENDMPD Z0, Z4, K2, Z3
+	VBROADCASTSD (Args_Scalars+16)(AX), Z0
+	VCMPPD $17, Z4, Z2, K2
+	VBLENDMPD Z0, Z1, K2, Z6
+	VBROADCASTSD (Args_Scalars+16)(AX), Z0
+	VCMPPD $0, Z4, Z4, K2
+	VBLENDMPD Z6, Z0, K2, Z1
+	VMAXPD Z3, Z5, Z0
+	VCMPPD $0, Z5, Z5, K2
+	VBLENDMPD Z0, Z5, K2, Z2
+	VBROADCASTSD (Args_Scalars+24)(AX), Z0
+	VCMPPD $17, Z5, Z3, K2
+	VBLENDMPD Z0, Z1, K2, Z4
+	VBROADCASTSD (Args_Scalars+24)(AX), Z0
+	VCMPPD $0, Z5, Z5, K2
+	VBLENDMPD Z4, Z0, K2, Z1
+	END_WHOLE_13
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 0(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 8(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
+	MOVQ 16(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
+	MOVQ 24(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z3
+	MOVQ 32(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z4
+	MOVQ 40(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z5
+	JMP body1
+	END_PARTIAL_20
+done1:
+	NEXT_ROW_9
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MaxPoolBackward(SB), 0, $24-8
 	MOVQ a+0(FP), AX
 	BEGIN_10
 row:
-	PREPARE_REPEATS_7
-	BEGIN_PASS_25
+	BEGIN_PASS_26
+	VBROADCASTSD (Args_Scalars+0)(AX), Z2
+	VXORPD Z3, Z3, Z3
+	VCMPPD $0, Z2, Z0, K2
+	VBLENDMPD Z1, Z3, K2, Z4
+	END_WHOLE_3
+partial1:
+	CMPQ CX, SI
+	JGE done1
+	MOVQ 16(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 8(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
+	JMP body1
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
+	VZEROUPPER
+	RET
+
+TEXT ·avx512F64MaxPoolBackwardAdd(SB), 0, $24-8
+	MOVQ a+0(FP), AX
+	BEGIN_10
+row:
+	BEGIN_PASS_27
 	VBROADCASTSD (Args_Scalars+0)(AX), Z3
 	VXORPD Z4, Z4, Z4
 	VCMPPD $0, Z3, Z0, K2
 	VBLENDMPD Z1, Z4, K2, Z5
-	VADDPD Z2, Z5, Z0
+	VADDPD Z5, Z2, Z0
 	END_WHOLE_1
 partial1:
 	CMPQ CX, SI
 	JGE done1
-	MOVQ 192(SP), DI
-	MOVQ 200(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z0
-	MOVQ 112(SP), DI
-	MOVQ 120(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z1
-	MOVQ 32(SP), DI
-	MOVQ 40(SP), R8
-	ANDQ CX, R8
-	VMOVUPD.Z 0(DI)(R8*1), K1, Z2
+	MOVQ 16(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
+	MOVQ 8(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
+	MOVQ 0(SP), DI
+	VMOVUPD.Z 0(DI)(CX*1), K1, Z2
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	NEXT_ROW_3
+	NEXT_ROW_2
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64LSTM(SB), 0, $56-8
 	MOVQ a+0(FP), AX
-	BEGIN_12
+	BEGIN_13
 row:
-	BEGIN_PASS_26
+	BEGIN_PASS_28
 	VBROADCASTSD constants<>+1272(SB), Z1
 	VORPD Z1, Z0, Z2
 	VBROADCASTSD constants<>+1016(SB), Z1
@@ -19802,9 +20277,9 @@ partial1:
 	MOVQ 0(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	BEGIN_PASS_27
+	BEGIN_PASS_29
 	VBROADCASTSD constants<>+1272(SB), Z1
 	VORPD Z1, Z0, Z2
 	VBROADCASTSD constants<>+1016(SB), Z1
@@ -19858,9 +20333,9 @@ partial2:
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z0
 	JMP body2
-	END_PARTIAL_19
+	END_PARTIAL_21
 done2:
-	BEGIN_PASS_28
+	BEGIN_PASS_30
 	VADDPD Z0, Z0, Z1
 	VBROADCASTSD constants<>+1272(SB), Z2
 	VORPD Z2, Z1, Z3
@@ -19925,7 +20400,7 @@ effects3:
 	MOVQ 16(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
 done3:
-	BEGIN_PASS_29
+	BEGIN_PASS_31
 	VBROADCASTSD constants<>+1272(SB), Z1
 	VORPD Z1, Z0, Z2
 	VBROADCASTSD constants<>+1016(SB), Z1
@@ -19983,7 +20458,7 @@ effects4:
 	MOVQ 24(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
 done4:
-	BEGIN_PASS_30
+	BEGIN_PASS_32
 	VMULPD Z3, Z2, Z5
 	VFMADD231PD Z1, Z0, Z5
 	VADDPD Z5, Z5, Z0
@@ -20104,7 +20579,7 @@ TEXT ·avx512F64LSTMBackward(SB), 0, $104-8
 	MOVQ (Args_Operands+12*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 96(SP)
 row:
-	BEGIN_PASS_31
+	BEGIN_PASS_33
 	VADDPD Z2, Z1, Z5
 	VADDPD Z3, Z3, Z1
 	VBROADCASTSD constants<>+1272(SB), Z2
@@ -20190,7 +20665,7 @@ effects1:
 	MOVQ 80(SP), DI
 	VMOVUPD Z4, K1, 0(DI)(CX*1)
 done1:
-	BEGIN_PASS_32
+	BEGIN_PASS_34
 	VMULPD Z2, Z3, Z5
 	VBROADCASTSD constants<>+784(SB), Z6
 	VSUBPD Z0, Z6, Z7
@@ -20232,15 +20707,15 @@ effects2:
 	MOVQ 80(SP), DI
 	VMOVUPD Z2, K1, 0(DI)(CX*1)
 done2:
-	NEXT_ROW_9
+	NEXT_ROW_10
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64GRU(SB), 0, $72-8
 	MOVQ a+0(FP), AX
-	BEGIN_14
+	BEGIN_15
 row:
-	BEGIN_PASS_33
+	BEGIN_PASS_35
 	VADDPD Z1, Z0, Z2
 	VBROADCASTSD constants<>+1272(SB), Z0
 	VORPD Z0, Z2, Z1
@@ -20297,9 +20772,9 @@ partial1:
 	MOVQ 24(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	BEGIN_PASS_34
+	BEGIN_PASS_36
 	VADDPD Z1, Z0, Z2
 	VBROADCASTSD constants<>+1272(SB), Z0
 	VORPD Z0, Z2, Z1
@@ -20356,9 +20831,9 @@ partial2:
 	MOVQ 32(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	JMP body2
-	END_PARTIAL_19
+	END_PARTIAL_21
 done2:
-	BEGIN_PASS_35
+	BEGIN_PASS_37
 	VFMADD231PD Z1, Z0, Z2
 	VADDPD Z2, Z2, Z0
 	VBROADCASTSD constants<>+1272(SB), Z1
@@ -20476,7 +20951,7 @@ TEXT ·avx512F64GRUBackward(SB), 0, $88-8
 	MOVQ (Args_Operands+10*Operand__size+Operand_Data+0)(AX), DI
 	MOVQ DI, 80(SP)
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	VADDPD Z4, Z3, Z7
 	VSUBPD Z2, Z5, Z3
 	VMULPD Z3, Z7, Z4
@@ -20529,15 +21004,15 @@ effects1:
 	MOVQ 24(SP), DI
 	VMOVUPD Z0, K1, 0(DI)(CX*1)
 done1:
-	NEXT_ROW_10
+	NEXT_ROW_11
 	VZEROUPPER
 	RET
 
 TEXT ·avx512F64SGD(SB), 0, $16-8
 	MOVQ a+0(FP), AX
-	BEGIN_8
+	BEGIN_9
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	VBROADCASTSD (Args_Scalars+8)(AX), Z2
 	VMULPD Z0, Z2, Z3
 	VBROADCASTSD (Args_Scalars+8)(AX), Z2
@@ -20557,7 +21032,7 @@ partial1:
 	MOVQ 8(SP), DI
 	VMOVUPD.Z 0(DI)(CX*1), K1, Z1
 	JMP body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	VZEROUPPER
@@ -20565,9 +21040,9 @@ done1:
 
 TEXT ·avx512F64Momentum(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
 	VMULPD Z0, Z3, Z4
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
@@ -20594,7 +21069,7 @@ row:
 	VFMADD231PD Z1, Z2, Z0
 	END_WHOLE_22
 	BEGIN_PARTIAL_21
-	END_PARTIAL_20
+	END_PARTIAL_22
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -20602,9 +21077,9 @@ done1:
 
 TEXT ·avx512F64Adam(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
 	VMULPD Z0, Z4, Z5
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
@@ -20659,9 +21134,9 @@ done1:
 
 TEXT ·avx512F64RMSProp(SB), 0, $24-8
 	MOVQ a+0(FP), AX
-	BEGIN_9
+	BEGIN_10
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
 	VMULPD Z0, Z3, Z4
 	VBROADCASTSD (Args_Scalars+8)(AX), Z3
@@ -20689,7 +21164,7 @@ row:
 	VFMADD231PD Z2, Z1, Z0
 	END_WHOLE_22
 	BEGIN_PARTIAL_21
-	END_PARTIAL_20
+	END_PARTIAL_22
 done1:
 	NEXT_ROW_2
 	VZEROUPPER
@@ -20697,9 +21172,9 @@ done1:
 
 TEXT ·avx512F64RMSPropMomentum(SB), 0, $32-8
 	MOVQ a+0(FP), AX
-	BEGIN_10
+	BEGIN_11
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
 	VMULPD Z0, Z4, Z5
 	VBROADCASTSD (Args_Scalars+8)(AX), Z4
@@ -20747,7 +21222,7 @@ done1:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile1x128(SB), 0, $32-8
+TEXT ·avx512F64Tile1x128(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -20808,6 +21283,7 @@ start:
 	VXORPD Z15, Z15, Z15
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -20855,8 +21331,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z16
@@ -20929,7 +21408,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile1x64(SB), 0, $32-8
+TEXT ·avx512F64Tile1x64(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_A+0)(AX), DX
 	MOVQ DX, 0(SP)
@@ -20974,6 +21453,7 @@ start:
 	VXORPD Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -21005,8 +21485,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z8
@@ -21055,7 +21538,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile1x25(SB), 0, $32-8
+TEXT ·avx512F64Tile1x25(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -24(BX), BX
@@ -21097,6 +21580,7 @@ start:
 	VXORPD Z3, Z3, Z3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -21120,8 +21604,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z4
@@ -21158,7 +21645,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile2x25(SB), 0, $32-8
+TEXT ·avx512F64Tile2x25(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -24(BX), BX
@@ -21204,6 +21691,7 @@ start:
 	VXORPD Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -21232,8 +21720,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z8
@@ -21284,7 +21775,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile3x25(SB), 0, $32-8
+TEXT ·avx512F64Tile3x25(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -24(BX), BX
@@ -21334,6 +21825,7 @@ start:
 	VXORPD Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -21367,8 +21859,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z12
@@ -21433,7 +21928,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile4x25(SB), 0, $32-8
+TEXT ·avx512F64Tile4x25(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -24(BX), BX
@@ -21487,6 +21982,7 @@ start:
 	VXORPD Z15, Z15, Z15
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -21525,8 +22021,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z16
@@ -21605,7 +22104,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile5x25(SB), 0, $32-8
+TEXT ·avx512F64Tile5x25(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -24(BX), BX
@@ -21663,6 +22162,7 @@ start:
 	VXORPD Z19, Z19, Z19
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -21671,6 +22171,49 @@ tap:
 	MOVQ (Tap_B+0)(DX), BX
 	LEAQ 0(SI)(BX*1), SI
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R12
+	LEAQ 0(R12)(R11*1), R12
+ahead:
+	VMOVUPS 0(SI), Z21
+	VMOVUPS 64(SI), Z22
+	VMOVUPS 128(SI), Z23
+	VMOVUPD.Z 192(SI), K1, Z24
+	VBROADCASTSD 0(R11), Z20
+	VFMADD231PD Z21, Z20, Z0
+	VFMADD231PD Z22, Z20, Z1
+	VFMADD231PD Z23, Z20, Z2
+	VFMADD231PD Z24, Z20, Z3
+	VBROADCASTSD 0(R11)(R9*1), Z20
+	VFMADD231PD Z21, Z20, Z4
+	VFMADD231PD Z22, Z20, Z5
+	VFMADD231PD Z23, Z20, Z6
+	VFMADD231PD Z24, Z20, Z7
+	VBROADCASTSD 0(R11)(R9*2), Z20
+	VFMADD231PD Z21, Z20, Z8
+	VFMADD231PD Z22, Z20, Z9
+	VFMADD231PD Z23, Z20, Z10
+	VFMADD231PD Z24, Z20, Z11
+	VBROADCASTSD 0(R11)(R10*1), Z20
+	VFMADD231PD Z21, Z20, Z12
+	VFMADD231PD Z22, Z20, Z13
+	VFMADD231PD Z23, Z20, Z14
+	VFMADD231PD Z24, Z20, Z15
+	VBROADCASTSD 0(R11)(R9*4), Z20
+	VFMADD231PD Z21, Z20, Z16
+	VFMADD231PD Z22, Z20, Z17
+	VFMADD231PD Z23, Z20, Z18
+	VFMADD231PD Z24, Z20, Z19
+	PREFETCHT1 0(R12)
+	LEAQ 0(R12)(CX*1), R12
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Z21
 	VMOVUPS 64(SI), Z22
@@ -21706,8 +22249,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z20
@@ -21800,7 +22346,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile6x25(SB), 0, $32-8
+TEXT ·avx512F64Tile6x25(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -24(BX), BX
@@ -21862,6 +22408,7 @@ start:
 	VXORPD Z23, Z23, Z23
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -21872,6 +22419,55 @@ tap:
 	LEAQ 0(R11)(R9*4), R12
 	LEAQ 0(R12)(R9*1), R12
 	MOVQ (TileArgs_Depth+0)(AX), BX
+	MOVQ (TileArgs_AheadStep+0)(AX), CX
+	CMPQ CX, $0
+	JEQ step
+	MOVQ (TileArgs_Ahead+0)(AX), R13
+	LEAQ 0(R13)(R11*1), R13
+ahead:
+	VMOVUPS 0(SI), Z25
+	VMOVUPS 64(SI), Z26
+	VMOVUPS 128(SI), Z27
+	VMOVUPD.Z 192(SI), K1, Z28
+	VBROADCASTSD 0(R11), Z24
+	VFMADD231PD Z25, Z24, Z0
+	VFMADD231PD Z26, Z24, Z1
+	VFMADD231PD Z27, Z24, Z2
+	VFMADD231PD Z28, Z24, Z3
+	VBROADCASTSD 0(R11)(R9*1), Z24
+	VFMADD231PD Z25, Z24, Z4
+	VFMADD231PD Z26, Z24, Z5
+	VFMADD231PD Z27, Z24, Z6
+	VFMADD231PD Z28, Z24, Z7
+	VBROADCASTSD 0(R11)(R9*2), Z24
+	VFMADD231PD Z25, Z24, Z8
+	VFMADD231PD Z26, Z24, Z9
+	VFMADD231PD Z27, Z24, Z10
+	VFMADD231PD Z28, Z24, Z11
+	VBROADCASTSD 0(R11)(R10*1), Z24
+	VFMADD231PD Z25, Z24, Z12
+	VFMADD231PD Z26, Z24, Z13
+	VFMADD231PD Z27, Z24, Z14
+	VFMADD231PD Z28, Z24, Z15
+	VBROADCASTSD 0(R11)(R9*4), Z24
+	VFMADD231PD Z25, Z24, Z16
+	VFMADD231PD Z26, Z24, Z17
+	VFMADD231PD Z27, Z24, Z18
+	VFMADD231PD Z28, Z24, Z19
+	VBROADCASTSD 0(R12), Z24
+	VFMADD231PD Z25, Z24, Z20
+	VFMADD231PD Z26, Z24, Z21
+	VFMADD231PD Z27, Z24, Z22
+	VFMADD231PD Z28, Z24, Z23
+	PREFETCHT1 0(R13)
+	LEAQ 0(R13)(CX*1), R13
+	LEAQ 0(R11)(R8*1), R11
+	LEAQ 0(R12)(R8*1), R12
+	LEAQ 0(SI)(DI*1), SI
+	LEAQ -1(BX), BX
+	CMPQ BX, $0
+	JNE ahead
+	JMP stepped
 step:
 	VMOVUPS 0(SI), Z25
 	VMOVUPS 64(SI), Z26
@@ -21913,8 +22509,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z24
@@ -22021,7 +22620,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile1x17(SB), 0, $32-8
+TEXT ·avx512F64Tile1x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -22061,6 +22660,7 @@ start:
 	VXORPD Z2, Z2, Z2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -22082,8 +22682,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z3
@@ -22117,7 +22720,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile2x17(SB), 0, $32-8
+TEXT ·avx512F64Tile2x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -22160,6 +22763,7 @@ start:
 	VXORPD Z5, Z5, Z5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -22185,8 +22789,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z6
@@ -22231,7 +22838,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile3x17(SB), 0, $32-8
+TEXT ·avx512F64Tile3x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -22277,6 +22884,7 @@ start:
 	VXORPD Z8, Z8, Z8
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -22306,8 +22914,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z9
@@ -22363,7 +22974,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile4x17(SB), 0, $32-8
+TEXT ·avx512F64Tile4x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -22412,6 +23023,7 @@ start:
 	VXORPD Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -22445,8 +23057,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z12
@@ -22513,7 +23128,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile5x17(SB), 0, $32-8
+TEXT ·avx512F64Tile5x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -22565,6 +23180,7 @@ start:
 	VXORPD Z14, Z14, Z14
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -22602,8 +23218,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z15
@@ -22681,7 +23300,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile6x17(SB), 0, $32-8
+TEXT ·avx512F64Tile6x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -22736,6 +23355,7 @@ start:
 	VXORPD Z17, Z17, Z17
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -22780,8 +23400,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z18
@@ -22870,7 +23493,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile7x17(SB), 0, $32-8
+TEXT ·avx512F64Tile7x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -22928,6 +23551,7 @@ start:
 	VXORPD Z20, Z20, Z20
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -22976,8 +23600,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z21
@@ -23077,7 +23704,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile8x17(SB), 0, $32-8
+TEXT ·avx512F64Tile8x17(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -16(BX), BX
@@ -23138,6 +23765,7 @@ start:
 	VXORPD Z23, Z23, Z23
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -23190,8 +23818,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z24
@@ -23302,7 +23933,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile1x9(SB), 0, $32-8
+TEXT ·avx512F64Tile1x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -23340,6 +23971,7 @@ start:
 	VXORPD Z1, Z1, Z1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -23359,8 +23991,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z2
@@ -23391,7 +24026,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile2x9(SB), 0, $32-8
+TEXT ·avx512F64Tile2x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -23431,6 +24066,7 @@ start:
 	VXORPD Z3, Z3, Z3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -23453,8 +24089,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z4
@@ -23493,7 +24132,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile3x9(SB), 0, $32-8
+TEXT ·avx512F64Tile3x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -23535,6 +24174,7 @@ start:
 	VXORPD Z5, Z5, Z5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -23560,8 +24200,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z6
@@ -23608,7 +24251,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile4x9(SB), 0, $32-8
+TEXT ·avx512F64Tile4x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -23652,6 +24295,7 @@ start:
 	VXORPD Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -23680,8 +24324,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z8
@@ -23736,7 +24383,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile5x9(SB), 0, $32-8
+TEXT ·avx512F64Tile5x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -23782,6 +24429,7 @@ start:
 	VXORPD Z9, Z9, Z9
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -23813,8 +24461,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z10
@@ -23877,7 +24528,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile6x9(SB), 0, $32-8
+TEXT ·avx512F64Tile6x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -23925,6 +24576,7 @@ start:
 	VXORPD Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -23962,8 +24614,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z12
@@ -24034,7 +24689,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile7x9(SB), 0, $32-8
+TEXT ·avx512F64Tile7x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -24084,6 +24739,7 @@ start:
 	VXORPD Z13, Z13, Z13
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -24124,8 +24780,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z14
@@ -24204,7 +24863,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile8x9(SB), 0, $32-8
+TEXT ·avx512F64Tile8x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -24256,6 +24915,7 @@ start:
 	VXORPD Z15, Z15, Z15
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -24299,8 +24959,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z16
@@ -24387,7 +25050,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile9x9(SB), 0, $32-8
+TEXT ·avx512F64Tile9x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -24441,6 +25104,7 @@ start:
 	VXORPD Z17, Z17, Z17
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -24487,8 +25151,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z18
@@ -24583,7 +25250,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile10x9(SB), 0, $32-8
+TEXT ·avx512F64Tile10x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -24639,6 +25306,7 @@ start:
 	VXORPD Z19, Z19, Z19
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -24688,8 +25356,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z20
@@ -24792,7 +25463,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile11x9(SB), 0, $32-8
+TEXT ·avx512F64Tile11x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -24850,6 +25521,7 @@ start:
 	VXORPD Z21, Z21, Z21
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -24905,8 +25577,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z22
@@ -25017,7 +25692,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile12x9(SB), 0, $32-8
+TEXT ·avx512F64Tile12x9(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ -8(BX), BX
@@ -25077,6 +25752,7 @@ start:
 	VXORPD Z23, Z23, Z23
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25135,8 +25811,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z24
@@ -25255,7 +25934,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile1x1(SB), 0, $32-8
+TEXT ·avx512F64Tile1x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -25291,6 +25970,7 @@ start:
 	VXORPD Z0, Z0, Z0
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25308,8 +25988,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z1
@@ -25337,7 +26020,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile2x1(SB), 0, $32-8
+TEXT ·avx512F64Tile2x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -25374,6 +26057,7 @@ start:
 	VXORPD Z1, Z1, Z1
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25393,8 +26077,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z2
@@ -25427,7 +26114,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile3x1(SB), 0, $32-8
+TEXT ·avx512F64Tile3x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -25465,6 +26152,7 @@ start:
 	VXORPD Z2, Z2, Z2
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25486,8 +26174,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z3
@@ -25525,7 +26216,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile4x1(SB), 0, $32-8
+TEXT ·avx512F64Tile4x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -25564,6 +26255,7 @@ start:
 	VXORPD Z3, Z3, Z3
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25587,8 +26279,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z4
@@ -25631,7 +26326,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile5x1(SB), 0, $32-8
+TEXT ·avx512F64Tile5x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -25671,6 +26366,7 @@ start:
 	VXORPD Z4, Z4, Z4
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25696,8 +26392,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z5
@@ -25745,7 +26444,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile6x1(SB), 0, $32-8
+TEXT ·avx512F64Tile6x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -25786,6 +26485,7 @@ start:
 	VXORPD Z5, Z5, Z5
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25816,8 +26516,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z6
@@ -25870,7 +26573,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile7x1(SB), 0, $32-8
+TEXT ·avx512F64Tile7x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -25912,6 +26615,7 @@ start:
 	VXORPD Z6, Z6, Z6
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -25944,8 +26648,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z7
@@ -26003,7 +26710,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile8x1(SB), 0, $32-8
+TEXT ·avx512F64Tile8x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -26046,6 +26753,7 @@ start:
 	VXORPD Z7, Z7, Z7
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -26080,8 +26788,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z8
@@ -26144,7 +26855,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile9x1(SB), 0, $32-8
+TEXT ·avx512F64Tile9x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -26188,6 +26899,7 @@ start:
 	VXORPD Z8, Z8, Z8
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -26224,8 +26936,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z9
@@ -26293,7 +27008,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile10x1(SB), 0, $32-8
+TEXT ·avx512F64Tile10x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -26338,6 +27053,7 @@ start:
 	VXORPD Z9, Z9, Z9
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -26376,8 +27092,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z10
@@ -26450,7 +27169,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile11x1(SB), 0, $32-8
+TEXT ·avx512F64Tile11x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -26496,6 +27215,7 @@ start:
 	VXORPD Z10, Z10, Z10
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -26539,8 +27259,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z11
@@ -26618,7 +27341,7 @@ step:
 	VZEROUPPER
 	RET
 
-TEXT ·avx512F64Tile12x1(SB), 0, $32-8
+TEXT ·avx512F64Tile12x1(SB), 0, $40-8
 	MOVQ a+0(FP), AX
 	MOVQ (TileArgs_Cols+0)(AX), BX
 	LEAQ 0(BX), BX
@@ -26665,6 +27388,7 @@ start:
 	VXORPD Z11, Z11, Z11
 	MOVQ (TileArgs_Taps+0)(AX), DX
 	MOVQ (TileArgs_TapCount+0)(AX), CX
+	MOVQ CX, 32(SP)
 tap:
 	MOVQ 0(SP), R11
 	MOVQ (Tap_A+0)(DX), BX
@@ -26710,8 +27434,11 @@ step:
 	LEAQ -1(BX), BX
 	CMPQ BX, $0
 	JNE step
+stepped:
 	LEAQ (Tap__size+0)(DX), DX
+	MOVQ 32(SP), CX
 	LEAQ -1(CX), CX
+	MOVQ CX, 32(SP)
 	CMPQ CX, $0
 	JNE tap
 	VBROADCASTSD (TileArgs_Alpha+0)(AX), Z12

@@ -41,10 +41,14 @@ const (
 	LayerNorm
 	// LayerNormBackward: dx = addend + …; adds to dWeight and dBias. Operands: dx, x, statistics, weight, dy, dWeight, dBias, addend. Scalars: n, centre.
 	LayerNormBackward
-	// MaxPool: Takes x where it beats best. Operands: best, its tap, previous best, its tap, x; the inputs may repeat. Scalars: x's tap.
+	// MaxPool: The best of four taps. Operands: best, its tap, 4 of x. Scalars: their 4 taps.
 	MaxPool
-	// MaxPoolBackward: dx = addend + dy where chosen is the tap. Operands: dx, addend, dy, chosen; the inputs may repeat. Scalars: tap.
+	// MaxPoolMore: MaxPool, with what best holds as a fifth tap before the others.
+	MaxPoolMore
+	// MaxPoolBackward: dx = dy where chosen is the tap. Operands: dx, dy, chosen. Scalars: tap.
 	MaxPoolBackward
+	// MaxPoolBackwardAdd: MaxPoolBackward, adding to dx.
+	MaxPoolBackwardAdd
 	// LSTM: Activates the gates in place. Operands: i, f, g, o, previous c, c, h.
 	LSTM
 	// LSTMBackward: Operands: i, f, g, o, their 4 gradients, previous c, c, dc (updated), dh, dy.

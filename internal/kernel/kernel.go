@@ -98,6 +98,9 @@ type TileArgs struct {
 	Depth      int
 	Repeat     int
 	Alpha      uint64 // as Args.Scalars
+	// If AheadStep is not 0, the tallest tiles prefetch from Ahead bytes past their
+	// own A, moving by AheadStep with each step of the depth. The addresses need not be valid.
+	Ahead, AheadStep int
 }
 
 // Tap is one term of a sum of products: byte offsets into A and B.

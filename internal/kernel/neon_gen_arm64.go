@@ -110,7 +110,9 @@ var neonF32 = Set{
 		LayerNorm:                      neonF32LayerNorm,
 		LayerNormBackward:              neonF32LayerNormBackward,
 		MaxPool:                        neonF32MaxPool,
+		MaxPoolMore:                    neonF32MaxPoolMore,
 		MaxPoolBackward:                neonF32MaxPoolBackward,
+		MaxPoolBackwardAdd:             neonF32MaxPoolBackwardAdd,
 		LSTM:                           neonF32LSTM,
 		LSTMBackward:                   neonF32LSTMBackward,
 		GRU:                            neonF32GRU,
@@ -264,7 +266,9 @@ func neonF32Affine(a *Args)
 func neonF32LayerNorm(a *Args)
 func neonF32LayerNormBackward(a *Args)
 func neonF32MaxPool(a *Args)
+func neonF32MaxPoolMore(a *Args)
 func neonF32MaxPoolBackward(a *Args)
+func neonF32MaxPoolBackwardAdd(a *Args)
 func neonF32LSTM(a *Args)
 func neonF32LSTMBackward(a *Args)
 func neonF32GRU(a *Args)
@@ -413,7 +417,9 @@ var neonF64 = Set{
 		LayerNorm:                      neonF64LayerNorm,
 		LayerNormBackward:              neonF64LayerNormBackward,
 		MaxPool:                        neonF64MaxPool,
+		MaxPoolMore:                    neonF64MaxPoolMore,
 		MaxPoolBackward:                neonF64MaxPoolBackward,
+		MaxPoolBackwardAdd:             neonF64MaxPoolBackwardAdd,
 		LSTM:                           neonF64LSTM,
 		LSTMBackward:                   neonF64LSTMBackward,
 		GRU:                            neonF64GRU,
@@ -567,7 +573,9 @@ func neonF64Affine(a *Args)
 func neonF64LayerNorm(a *Args)
 func neonF64LayerNormBackward(a *Args)
 func neonF64MaxPool(a *Args)
+func neonF64MaxPoolMore(a *Args)
 func neonF64MaxPoolBackward(a *Args)
+func neonF64MaxPoolBackwardAdd(a *Args)
 func neonF64LSTM(a *Args)
 func neonF64LSTMBackward(a *Args)
 func neonF64GRU(a *Args)

@@ -1417,26 +1417,49 @@ body2:
 	CMP R3, R2 \
 	BLT whole2
 
+#define BEGIN_8 \
+	MOVD (Args_Cols+0)(R0), R4 \
+	MOVD $3, R6 \
+	AND R4, R6 \
+	MOVD R6, R21 \
+	VDUP R21, V31.S4 \
+	FMOVQ 0(R20), F30 \
+	WORD $0x4ebe37ff /* CMGT V31 */ \
+	MOVD $4, R22 \
+	MUL R22, R4 \
+	MOVD $-16, R3 \
+	AND R4, R3 \
+	MOVD (Args_Rows+0)(R0), R1 \
+	MOVD (Args_Operands+0*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 8(RSP) \
+	MOVD (Args_Operands+1*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 16(RSP) \
+	MOVD (Args_Operands+2*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 24(RSP) \
+	MOVD (Args_Operands+3*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 32(RSP) \
+	MOVD (Args_Operands+4*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 40(RSP) \
+	MOVD (Args_Operands+5*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 48(RSP)
+
 #define BEGIN_PASS_24 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
 whole1: \
-	MOVD 48(RSP), R5 \
-	MOVD 56(RSP), R6 \
-	AND R2, R6 \
-	ADD R6<<0, R5, R22 \
+	MOVD 24(RSP), R5 \
+	ADD R2<<0, R5, R22 \
 	FMOVQ 0(R22), F0 \
-	MOVD 80(RSP), R5 \
-	MOVD 88(RSP), R6 \
-	AND R2, R6 \
-	ADD R6<<0, R5, R22 \
+	MOVD 32(RSP), R5 \
+	ADD R2<<0, R5, R22 \
 	FMOVQ 0(R22), F1 \
-	MOVD 112(RSP), R5 \
-	MOVD 120(RSP), R6 \
-	AND R2, R6 \
-	ADD R6<<0, R5, R22 \
+	MOVD 40(RSP), R5 \
+	ADD R2<<0, R5, R22 \
 	FMOVQ 0(R22), F2 \
+	MOVD 48(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F3 \
 body1:
 
 #define END_WHOLE_13 \
@@ -1444,7 +1467,7 @@ body1:
 	BGE effects1 \
 	MOVD 8(RSP), R5 \
 	ADD R2<<0, R5, R22 \
-	FMOVQ F4, 0(R22) \
+	FMOVQ F2, 0(R22) \
 	MOVD 16(RSP), R5 \
 	ADD R2<<0, R5, R22 \
 	FMOVQ F1, 0(R22) \
@@ -1452,29 +1475,111 @@ body1:
 	CMP R3, R2 \
 	BLT whole1
 
+#define END_PARTIAL_9 \
+effects1: \
+	MOVD 8(RSP), R5 \
+	ADD R2<<0, R5, R23 \
+	VST1.P V2.S[0], 4(R23) \
+	CMP $1, R21 \
+	BEQ 5(PC) \
+	VST1.P V2.S[1], 4(R23) \
+	CMP $2, R21 \
+	BEQ 2(PC) \
+	VST1.P V2.S[2], 4(R23) \
+	MOVD 16(RSP), R5 \
+	ADD R2<<0, R5, R23 \
+	VST1.P V1.S[0], 4(R23) \
+	CMP $1, R21 \
+	BEQ 5(PC) \
+	VST1.P V1.S[1], 4(R23) \
+	CMP $2, R21 \
+	BEQ 2(PC) \
+	VST1.P V1.S[2], 4(R23)
+
+#define NEXT_ROW_9 \
+	MOVD 8(RSP), R5 \
+	MOVD (Args_Operands+0*Operand__size+Operand_RowStride+0)(R0), R6 \
+	ADD R6<<0, R5, R5 \
+	MOVD R5, 8(RSP) \
+	MOVD 16(RSP), R5 \
+	MOVD (Args_Operands+1*Operand__size+Operand_RowStride+0)(R0), R6 \
+	ADD R6<<0, R5, R5 \
+	MOVD R5, 16(RSP) \
+	MOVD 24(RSP), R5 \
+	MOVD (Args_Operands+2*Operand__size+Operand_RowStride+0)(R0), R6 \
+	ADD R6<<0, R5, R5 \
+	MOVD R5, 24(RSP) \
+	MOVD 32(RSP), R5 \
+	MOVD (Args_Operands+3*Operand__size+Operand_RowStride+0)(R0), R6 \
+	ADD R6<<0, R5, R5 \
+	MOVD R5, 32(RSP) \
+	MOVD 40(RSP), R5 \
+	MOVD (Args_Operands+4*Operand__size+Operand_RowStride+0)(R0), R6 \
+	ADD R6<<0, R5, R5 \
+	MOVD R5, 40(RSP) \
+	MOVD 48(RSP), R5 \
+	MOVD (Args_Operands+5*Operand__size+Operand_RowStride+0)(R0), R6 \
+	ADD R6<<0, R5, R5 \
+	MOVD R5, 48(RSP) \
+	ADD $-1, R1, R1 \
+	CMP $0, R1 \
+	BNE row
+
 #define BEGIN_PASS_25 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
 whole1: \
-	MOVD 104(RSP), R5 \
-	MOVD 112(RSP), R6 \
-	AND R2, R6 \
-	ADD R6<<0, R5, R22 \
+	MOVD 8(RSP), R5 \
+	ADD R2<<0, R5, R22 \
 	FMOVQ 0(R22), F0 \
-	MOVD 72(RSP), R5 \
-	MOVD 80(RSP), R6 \
-	AND R2, R6 \
-	ADD R6<<0, R5, R22 \
+	MOVD 16(RSP), R5 \
+	ADD R2<<0, R5, R22 \
 	FMOVQ 0(R22), F1 \
-	MOVD 40(RSP), R5 \
-	MOVD 48(RSP), R6 \
-	AND R2, R6 \
-	ADD R6<<0, R5, R22 \
+	MOVD 24(RSP), R5 \
+	ADD R2<<0, R5, R22 \
 	FMOVQ 0(R22), F2 \
+	MOVD 32(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F3 \
+	MOVD 40(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F4 \
+	MOVD 48(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F5 \
 body1:
 
 #define BEGIN_PASS_26 \
+	MOVD $0, R2 \
+	CMP R3, R2 \
+	BGE partial1 \
+whole1: \
+	MOVD 24(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F0 \
+	MOVD 16(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F1 \
+body1:
+
+#define BEGIN_PASS_27 \
+	MOVD $0, R2 \
+	CMP R3, R2 \
+	BGE partial1 \
+whole1: \
+	MOVD 24(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F0 \
+	MOVD 16(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F1 \
+	MOVD 8(RSP), R5 \
+	ADD R2<<0, R5, R22 \
+	FMOVQ 0(R22), F2 \
+body1:
+
+#define BEGIN_PASS_28 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
@@ -1484,7 +1589,7 @@ whole1: \
 	FMOVQ 0(R22), F0 \
 body1:
 
-#define BEGIN_PASS_27 \
+#define BEGIN_PASS_29 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial2 \
@@ -1504,7 +1609,7 @@ body2:
 	CMP R3, R2 \
 	BLT whole2
 
-#define END_PARTIAL_9 \
+#define END_PARTIAL_10 \
 effects2: \
 	MOVD 16(RSP), R5 \
 	ADD R2<<0, R5, R23 \
@@ -1516,7 +1621,7 @@ effects2: \
 	BEQ 2(PC) \
 	VST1.P V0.S[2], 4(R23)
 
-#define BEGIN_PASS_28 \
+#define BEGIN_PASS_30 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial3 \
@@ -1536,7 +1641,7 @@ body3:
 	CMP R3, R2 \
 	BLT whole3
 
-#define BEGIN_PASS_29 \
+#define BEGIN_PASS_31 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial4 \
@@ -1556,7 +1661,7 @@ body4:
 	CMP R3, R2 \
 	BLT whole4
 
-#define BEGIN_PASS_30 \
+#define BEGIN_PASS_32 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial5 \
@@ -1591,7 +1696,7 @@ body5:
 	CMP R3, R2 \
 	BLT whole5
 
-#define BEGIN_PASS_31 \
+#define BEGIN_PASS_33 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
@@ -1626,7 +1731,7 @@ body1:
 	CMP R3, R2 \
 	BLT whole1
 
-#define BEGIN_PASS_32 \
+#define BEGIN_PASS_34 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial2 \
@@ -1667,7 +1772,7 @@ body2:
 	CMP R3, R2 \
 	BLT whole2
 
-#define NEXT_ROW_9 \
+#define NEXT_ROW_10 \
 	MOVD 8(RSP), R5 \
 	MOVD (Args_Operands+0*Operand__size+Operand_RowStride+0)(R0), R6 \
 	ADD R6<<0, R5, R5 \
@@ -1724,7 +1829,7 @@ body2:
 	CMP $0, R1 \
 	BNE row
 
-#define BEGIN_PASS_33 \
+#define BEGIN_PASS_35 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
@@ -1737,7 +1842,7 @@ whole1: \
 	FMOVQ 0(R22), F1 \
 body1:
 
-#define BEGIN_PASS_34 \
+#define BEGIN_PASS_36 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial2 \
@@ -1750,7 +1855,7 @@ whole2: \
 	FMOVQ 0(R22), F1 \
 body2:
 
-#define BEGIN_PASS_35 \
+#define BEGIN_PASS_37 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial3 \
@@ -1785,7 +1890,7 @@ body3:
 	CMP R3, R2 \
 	BLT whole3
 
-#define BEGIN_PASS_36 \
+#define BEGIN_PASS_38 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
@@ -1835,7 +1940,7 @@ body1:
 	CMP R3, R2 \
 	BLT whole1
 
-#define NEXT_ROW_10 \
+#define NEXT_ROW_11 \
 	MOVD 8(RSP), R5 \
 	MOVD (Args_Operands+0*Operand__size+Operand_RowStride+0)(R0), R6 \
 	ADD R6<<0, R5, R5 \
@@ -1884,7 +1989,7 @@ body1:
 	CMP $0, R1 \
 	BNE row
 
-#define BEGIN_PASS_37 \
+#define BEGIN_PASS_39 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
@@ -1897,7 +2002,7 @@ whole1: \
 	FMOVQ 0(R22), F1 \
 body1:
 
-#define BEGIN_PASS_38 \
+#define BEGIN_PASS_40 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
@@ -1962,7 +2067,7 @@ partial1: \
 	VLD1.P 4(R23), V2.S[2] \
 	B body1
 
-#define END_PARTIAL_10 \
+#define END_PARTIAL_11 \
 effects1: \
 	MOVD 24(RSP), R5 \
 	ADD R2<<0, R5, R23 \
@@ -1983,7 +2088,7 @@ effects1: \
 	BEQ 2(PC) \
 	VST1.P V0.S[2], 4(R23)
 
-#define BEGIN_PASS_39 \
+#define BEGIN_PASS_41 \
 	MOVD $0, R2 \
 	CMP R3, R2 \
 	BGE partial1 \
@@ -2080,7 +2185,7 @@ partial1: \
 	CMP R3, R2 \
 	BLT whole1
 
-#define BEGIN_8 \
+#define BEGIN_9 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
 	AND R4, R6 \
@@ -2124,13 +2229,13 @@ partial1: \
 	VLD1.P 8(R23), V0.D[0] \
 	B body1
 
-#define END_PARTIAL_11 \
+#define END_PARTIAL_12 \
 effects1: \
 	MOVD 8(RSP), R5 \
 	ADD R2<<0, R5, R23 \
 	VST1.P V0.D[0], 8(R23)
 
-#define BEGIN_9 \
+#define BEGIN_10 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
 	AND R4, R6 \
@@ -2194,19 +2299,19 @@ partial1: \
 	VLD1.P 8(R23), V1.D[0] \
 	B body1
 
-#define END_PARTIAL_12 \
+#define END_PARTIAL_13 \
 effects1: \
 	MOVD 8(RSP), R5 \
 	ADD R2<<0, R5, R23 \
 	VST1.P V2.D[0], 8(R23)
 
-#define END_PARTIAL_13 \
+#define END_PARTIAL_14 \
 effects1: \
 	MOVD 8(RSP), R5 \
 	ADD R2<<0, R5, R23 \
 	VST1.P V4.D[0], 8(R23)
 
-#define BEGIN_10 \
+#define BEGIN_11 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
 	AND R4, R6 \
@@ -2290,7 +2395,7 @@ partial1: \
 	VLD1.P 8(R23), V2.D[0] \
 	B body1
 
-#define BEGIN_11 \
+#define BEGIN_12 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
 	AND R4, R6 \
@@ -2394,13 +2499,13 @@ partial1: \
 	VLD1.P 8(R23), V3.D[0] \
 	B body1
 
-#define END_PARTIAL_14 \
+#define END_PARTIAL_15 \
 effects1: \
 	MOVD 8(RSP), R5 \
 	ADD R2<<0, R5, R23 \
 	VST1.P V1.D[0], 8(R23)
 
-#define END_PARTIAL_15 \
+#define END_PARTIAL_16 \
 effects1: \
 	MOVD 8(RSP), R5 \
 	ADD R2<<0, R5, R23 \
@@ -2424,7 +2529,7 @@ partial1: \
 	VLD1.P 8(R23), V1.D[0] \
 	B body1
 
-#define END_PARTIAL_16 \
+#define END_PARTIAL_17 \
 effects1: \
 	VMOVI $0, V2.B16 \
 	VBIT V31.B16, V1.B16, V2.B16 \
@@ -2450,7 +2555,7 @@ partial1: \
 	CMP R3, R2 \
 	BLT whole1
 
-#define END_PARTIAL_17 \
+#define END_PARTIAL_18 \
 effects1: \
 	FMOVQ 1728(R20), F2 \
 	VBIT V31.B16, V1.B16, V2.B16 \
@@ -2484,7 +2589,7 @@ partial3: \
 	VLD1.P 8(R23), V0.D[0] \
 	B body3
 
-#define END_PARTIAL_18 \
+#define END_PARTIAL_19 \
 effects3: \
 	MOVD 8(RSP), R5 \
 	ADD R2<<0, R5, R23 \
@@ -2504,7 +2609,7 @@ partial2: \
 	VLD1.P 8(R23), V2.D[0] \
 	B body2
 
-#define BEGIN_12 \
+#define BEGIN_13 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
 	AND R4, R6 \
@@ -2532,7 +2637,7 @@ partial2: \
 	MOVD (Args_Operands+6*Operand__size+Operand_Data+0)(R0), R5 \
 	MOVD R5, 56(RSP)
 
-#define BEGIN_13 \
+#define BEGIN_14 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
 	AND R4, R6 \
@@ -2562,7 +2667,7 @@ partial2: \
 	MOVD (Args_Operands+7*Operand__size+Operand_Data+0)(R0), R5 \
 	MOVD R5, 64(RSP)
 
-#define BEGIN_14 \
+#define BEGIN_15 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
 	AND R4, R6 \
@@ -2594,7 +2699,42 @@ partial2: \
 	MOVD (Args_Operands+8*Operand__size+Operand_Data+0)(R0), R5 \
 	MOVD R5, 72(RSP)
 
-#define END_PARTIAL_19 \
+#define BEGIN_16 \
+	MOVD (Args_Cols+0)(R0), R4 \
+	MOVD $1, R6 \
+	AND R4, R6 \
+	MOVD R6, R21 \
+	VDUP R21, V31.D2 \
+	FMOVQ 1328(R20), F30 \
+	WORD $0x4efe37ff /* CMGT V31 */ \
+	MOVD $8, R22 \
+	MUL R22, R4 \
+	MOVD $-16, R3 \
+	AND R4, R3 \
+	MOVD (Args_Rows+0)(R0), R1 \
+	MOVD (Args_Operands+0*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 8(RSP) \
+	MOVD (Args_Operands+1*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 16(RSP) \
+	MOVD (Args_Operands+2*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 24(RSP) \
+	MOVD (Args_Operands+3*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 32(RSP) \
+	MOVD (Args_Operands+4*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 40(RSP) \
+	MOVD (Args_Operands+5*Operand__size+Operand_Data+0)(R0), R5 \
+	MOVD R5, 48(RSP)
+
+#define END_PARTIAL_20 \
+effects1: \
+	MOVD 8(RSP), R5 \
+	ADD R2<<0, R5, R23 \
+	VST1.P V2.D[0], 8(R23) \
+	MOVD 16(RSP), R5 \
+	ADD R2<<0, R5, R23 \
+	VST1.P V1.D[0], 8(R23)
+
+#define END_PARTIAL_21 \
 effects2: \
 	MOVD 16(RSP), R5 \
 	ADD R2<<0, R5, R23 \
@@ -2618,7 +2758,7 @@ partial1: \
 	VLD1.P 8(R23), V2.D[0] \
 	B body1
 
-#define END_PARTIAL_20 \
+#define END_PARTIAL_22 \
 effects1: \
 	MOVD 24(RSP), R5 \
 	ADD R2<<0, R5, R23 \
@@ -8063,69 +8203,57 @@ done2:
 	NEXT_ROW_6
 	RET
 
-TEXT ·neonF32MaxPool(SB), 0, $136-8
+TEXT ·neonF32MaxPool(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_4
+	BEGIN_8
 row:
-	MOVD 24(RSP), R5
-	MOVD (Args_Operands+2*Operand__size+Operand_Step+0)(R0), R2
-	MOVD $-1, R6
-	CMP $0, R2
-	BNE ready1
-	VLD1R (R5), [V0.S4]
-	FMOVQ F0, 64(RSP)
-	ADD $64, RSP, R5
-	MOVD $0, R6
-ready1:
-	MOVD R5, 48(RSP)
-	MOVD R6, 56(RSP)
-	MOVD 32(RSP), R5
-	MOVD (Args_Operands+3*Operand__size+Operand_Step+0)(R0), R2
-	MOVD $-1, R6
-	CMP $0, R2
-	BNE ready2
-	VLD1R (R5), [V0.S4]
-	FMOVQ F0, 96(RSP)
-	ADD $96, RSP, R5
-	MOVD $0, R6
-ready2:
-	MOVD R5, 80(RSP)
-	MOVD R6, 88(RSP)
-	MOVD 40(RSP), R5
-	MOVD (Args_Operands+4*Operand__size+Operand_Step+0)(R0), R2
-	MOVD $-1, R6
-	CMP $0, R2
-	BNE ready3
-	VLD1R (R5), [V0.S4]
-	FMOVQ F0, 128(RSP)
-	ADD $128, RSP, R5
-	MOVD $0, R6
-ready3:
-	MOVD R5, 112(RSP)
-	MOVD R6, 120(RSP)
 	BEGIN_PASS_24
-	WORD $0x6ea0e443 /* FCMGT V3 */
-	VBSL V0.B16, V2.B16, V3.B16
-	WORD $0x4e22e444 /* FCMEQ V4 */
-	VBSL V2.B16, V3.B16, V4.B16
+	WORD $0x6ea0e424 /* FCMGT V4 */
+	VBSL V0.B16, V1.B16, V4.B16
+	WORD $0x4e21e425 /* FCMEQ V5 */
+	VBSL V1.B16, V4.B16, V5.B16
+	ADD $(Args_Scalars+8), R0, R22
+	VLD1R (R22), [V4.S4]
 	ADD $(Args_Scalars+0), R0, R22
-	VLD1R (R22), [V3.S4]
-	WORD $0x6ea0e445 /* FCMGT V5 */
-	VBSL V1.B16, V3.B16, V5.B16
-	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V6.S4]
+	WORD $0x6ea0e427 /* FCMGT V7 */
+	VBSL V6.B16, V4.B16, V7.B16
+	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V0.S4]
+	WORD $0x4e21e424 /* FCMEQ V4 */
+	VBSL V0.B16, V7.B16, V4.B16
+	WORD $0x6ea5e440 /* FCMGT V0 */
+	VBSL V5.B16, V2.B16, V0.B16
 	WORD $0x4e22e441 /* FCMEQ V1 */
+	VBSL V2.B16, V0.B16, V1.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x6ea5e446 /* FCMGT V6 */
+	VBSL V4.B16, V0.B16, V6.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x4e22e444 /* FCMEQ V4 */
+	VBSL V0.B16, V6.B16, V4.B16
+	WORD $0x6ea1e460 /* FCMGT V0 */
+	VBSL V1.B16, V3.B16, V0.B16
+	WORD $0x4e23e462 /* FCMEQ V2 */
+	VBSL V3.B16, V0.B16, V2.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x6ea1e465 /* FCMGT V5 */
+	VBSL V4.B16, V0.B16, V5.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x4e23e461 /* FCMEQ V1 */
 	VBSL V0.B16, V5.B16, V1.B16
 	END_WHOLE_13
 partial1:
 	CMP R4, R2
 	BGE done1
-	MOVD 48(RSP), R5
-	MOVD 56(RSP), R6
-	AND R2, R6
+	MOVD 24(RSP), R5
 	VMOVI $0, V0.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 4(R23), V0.S[0]
 	CMP $1, R21
 	BEQ 5(PC)
@@ -8133,11 +8261,9 @@ partial1:
 	CMP $2, R21
 	BEQ 2(PC)
 	VLD1.P 4(R23), V0.S[2]
-	MOVD 80(RSP), R5
-	MOVD 88(RSP), R6
-	AND R2, R6
+	MOVD 32(RSP), R5
 	VMOVI $0, V1.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 4(R23), V1.S[0]
 	CMP $1, R21
 	BEQ 5(PC)
@@ -8145,11 +8271,9 @@ partial1:
 	CMP $2, R21
 	BEQ 2(PC)
 	VLD1.P 4(R23), V1.S[2]
-	MOVD 112(RSP), R5
-	MOVD 120(RSP), R6
-	AND R2, R6
+	MOVD 40(RSP), R5
 	VMOVI $0, V2.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 4(R23), V2.S[0]
 	CMP $1, R21
 	BEQ 5(PC)
@@ -8157,52 +8281,83 @@ partial1:
 	CMP $2, R21
 	BEQ 2(PC)
 	VLD1.P 4(R23), V2.S[2]
+	MOVD 48(RSP), R5
+	VMOVI $0, V3.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V3.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V3.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V3.S[2]
 	B body1
-effects1:
-	MOVD 8(RSP), R5
-	ADD R2<<0, R5, R23
-	VST1.P V4.S[0], 4(R23)
-	CMP $1, R21
-	BEQ 5(PC)
-	VST1.P V4.S[1], 4(R23)
-	CMP $2, R21
-	BEQ 2(PC)
-	VST1.P V4.S[2], 4(R23)
-	MOVD 16(RSP), R5
-	ADD R2<<0, R5, R23
-	VST1.P V1.S[0], 4(R23)
-	CMP $1, R21
-	BEQ 5(PC)
-	VST1.P V1.S[1], 4(R23)
-	CMP $2, R21
-	BEQ 2(PC)
-	VST1.P V1.S[2], 4(R23)
+	END_PARTIAL_9
 done1:
-	NEXT_ROW_4
+	NEXT_ROW_9
 	RET
 
-TEXT ·neonF32MaxPoolBackward(SB), 0, $128-8
+TEXT ·neonF32MaxPoolMore(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_3
+	BEGIN_8
 row:
-	PREPARE_REPEATS_3
 	BEGIN_PASS_25
+	WORD $0x6ea0e446 /* FCMGT V6 */
+	VBSL V0.B16, V2.B16, V6.B16
+	WORD $0x4e22e447 /* FCMEQ V7 */
+	VBSL V2.B16, V6.B16, V7.B16
 	ADD $(Args_Scalars+0), R0, R22
-	VLD1R (R22), [V3.S4]
-	VMOVI $0, V4.B16
-	WORD $0x4e20e465 /* FCMEQ V5 */
-	VBSL V4.B16, V1.B16, V5.B16
-	WORD $0x4e22d4a0 /* FADD V0 */
-	END_WHOLE_1
+	VLD1R (R22), [V6.S4]
+	WORD $0x6ea0e448 /* FCMGT V8 */
+	VBSL V1.B16, V6.B16, V8.B16
+	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x4e22e441 /* FCMEQ V1 */
+	VBSL V0.B16, V8.B16, V1.B16
+	WORD $0x6ea7e460 /* FCMGT V0 */
+	VBSL V7.B16, V3.B16, V0.B16
+	WORD $0x4e23e462 /* FCMEQ V2 */
+	VBSL V3.B16, V0.B16, V2.B16
+	ADD $(Args_Scalars+8), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x6ea7e466 /* FCMGT V6 */
+	VBSL V1.B16, V0.B16, V6.B16
+	ADD $(Args_Scalars+8), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x4e23e461 /* FCMEQ V1 */
+	VBSL V0.B16, V6.B16, V1.B16
+	WORD $0x6ea2e480 /* FCMGT V0 */
+	VBSL V2.B16, V4.B16, V0.B16
+	WORD $0x4e24e483 /* FCMEQ V3 */
+	VBSL V4.B16, V0.B16, V3.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x6ea2e486 /* FCMGT V6 */
+	VBSL V1.B16, V0.B16, V6.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x4e24e481 /* FCMEQ V1 */
+	VBSL V0.B16, V6.B16, V1.B16
+	WORD $0x6ea3e4a0 /* FCMGT V0 */
+	VBSL V3.B16, V5.B16, V0.B16
+	WORD $0x4e25e4a2 /* FCMEQ V2 */
+	VBSL V5.B16, V0.B16, V2.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x6ea3e4a4 /* FCMGT V4 */
+	VBSL V1.B16, V0.B16, V4.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.S4]
+	WORD $0x4e25e4a1 /* FCMEQ V1 */
+	VBSL V0.B16, V4.B16, V1.B16
+	END_WHOLE_13
 partial1:
 	CMP R4, R2
 	BGE done1
-	MOVD 104(RSP), R5
-	MOVD 112(RSP), R6
-	AND R2, R6
+	MOVD 8(RSP), R5
 	VMOVI $0, V0.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 4(R23), V0.S[0]
 	CMP $1, R21
 	BEQ 5(PC)
@@ -8210,11 +8365,9 @@ partial1:
 	CMP $2, R21
 	BEQ 2(PC)
 	VLD1.P 4(R23), V0.S[2]
-	MOVD 72(RSP), R5
-	MOVD 80(RSP), R6
-	AND R2, R6
+	MOVD 16(RSP), R5
 	VMOVI $0, V1.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 4(R23), V1.S[0]
 	CMP $1, R21
 	BEQ 5(PC)
@@ -8222,11 +8375,132 @@ partial1:
 	CMP $2, R21
 	BEQ 2(PC)
 	VLD1.P 4(R23), V1.S[2]
-	MOVD 40(RSP), R5
-	MOVD 48(RSP), R6
-	AND R2, R6
+	MOVD 24(RSP), R5
 	VMOVI $0, V2.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V2.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V2.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V2.S[2]
+	MOVD 32(RSP), R5
+	VMOVI $0, V3.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V3.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V3.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V3.S[2]
+	MOVD 40(RSP), R5
+	VMOVI $0, V4.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V4.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V4.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V4.S[2]
+	MOVD 48(RSP), R5
+	VMOVI $0, V5.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V5.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V5.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V5.S[2]
+	B body1
+	END_PARTIAL_9
+done1:
+	NEXT_ROW_9
+	RET
+
+TEXT ·neonF32MaxPoolBackward(SB), 0, $24-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	BEGIN_2
+row:
+	BEGIN_PASS_26
+	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V2.S4]
+	VMOVI $0, V3.B16
+	WORD $0x4e20e444 /* FCMEQ V4 */
+	VBSL V3.B16, V1.B16, V4.B16
+	END_WHOLE_3
+partial1:
+	CMP R4, R2
+	BGE done1
+	MOVD 24(RSP), R5
+	VMOVI $0, V0.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V0.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V0.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V0.S[2]
+	MOVD 16(RSP), R5
+	VMOVI $0, V1.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V1.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V1.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V1.S[2]
+	B body1
+	END_PARTIAL_3
+done1:
+	NEXT_ROW_2
+	RET
+
+TEXT ·neonF32MaxPoolBackwardAdd(SB), 0, $24-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	BEGIN_2
+row:
+	BEGIN_PASS_27
+	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V3.S4]
+	VMOVI $0, V4.B16
+	WORD $0x4e20e465 /* FCMEQ V5 */
+	VBSL V4.B16, V1.B16, V5.B16
+	WORD $0x4e25d440 /* FADD V0 */
+	END_WHOLE_1
+partial1:
+	CMP R4, R2
+	BGE done1
+	MOVD 24(RSP), R5
+	VMOVI $0, V0.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V0.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V0.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V0.S[2]
+	MOVD 16(RSP), R5
+	VMOVI $0, V1.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 4(R23), V1.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V1.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V1.S[2]
+	MOVD 8(RSP), R5
+	VMOVI $0, V2.B16
+	ADD R2<<0, R5, R23
 	VLD1.P 4(R23), V2.S[0]
 	CMP $1, R21
 	BEQ 5(PC)
@@ -8237,7 +8511,7 @@ partial1:
 	B body1
 	END_PARTIAL_1
 done1:
-	NEXT_ROW_3
+	NEXT_ROW_2
 	RET
 
 TEXT ·neonF32LSTM(SB), 0, $56-8
@@ -8245,7 +8519,7 @@ TEXT ·neonF32LSTM(SB), 0, $56-8
 	MOVD $constants<>(SB), R20
 	BEGIN_5
 row:
-	BEGIN_PASS_26
+	BEGIN_PASS_28
 	FMOVQ 736(R20), F1
 	VORR V1.B16, V0.B16, V2.B16
 	FMOVQ 384(R20), F1
@@ -8309,7 +8583,7 @@ partial1:
 	B body1
 	END_PARTIAL_1
 done1:
-	BEGIN_PASS_27
+	BEGIN_PASS_29
 	FMOVQ 736(R20), F1
 	VORR V1.B16, V0.B16, V2.B16
 	FMOVQ 384(R20), F1
@@ -8371,9 +8645,9 @@ partial2:
 	BEQ 2(PC)
 	VLD1.P 4(R23), V0.S[2]
 	B body2
-	END_PARTIAL_9
+	END_PARTIAL_10
 done2:
-	BEGIN_PASS_28
+	BEGIN_PASS_30
 	WORD $0x4e20d401 /* FADD V1 */
 	FMOVQ 736(R20), F2
 	VORR V2.B16, V1.B16, V3.B16
@@ -8442,7 +8716,7 @@ effects3:
 	BEQ 2(PC)
 	VST1.P V0.S[2], 4(R23)
 done3:
-	BEGIN_PASS_29
+	BEGIN_PASS_31
 	FMOVQ 736(R20), F1
 	VORR V1.B16, V0.B16, V2.B16
 	FMOVQ 384(R20), F1
@@ -8515,7 +8789,7 @@ effects4:
 	BEQ 2(PC)
 	VST1.P V0.S[2], 4(R23)
 done4:
-	BEGIN_PASS_30
+	BEGIN_PASS_32
 	WORD $0x6e23dc45 /* FMUL V5 */
 	VFMLA V1.S4, V0.S4, V5.S4
 	WORD $0x4e25d4a0 /* FADD V0 */
@@ -8681,7 +8955,7 @@ TEXT ·neonF32LSTMBackward(SB), 0, $104-8
 	MOVD (Args_Operands+12*Operand__size+Operand_Data+0)(R0), R5
 	MOVD R5, 104(RSP)
 row:
-	BEGIN_PASS_31
+	BEGIN_PASS_33
 	WORD $0x4e22d425 /* FADD V5 */
 	WORD $0x4e23d461 /* FADD V1 */
 	FMOVQ 736(R20), F2
@@ -8810,7 +9084,7 @@ effects1:
 	BEQ 2(PC)
 	VST1.P V4.S[2], 4(R23)
 done1:
-	BEGIN_PASS_32
+	BEGIN_PASS_34
 	WORD $0x6e22dc65 /* FMUL V5 */
 	FMOVQ 16(R20), F6
 	WORD $0x4ea0d4c7 /* FSUB V7 */
@@ -8920,7 +9194,7 @@ effects2:
 	BEQ 2(PC)
 	VST1.P V2.S[2], 4(R23)
 done2:
-	NEXT_ROW_9
+	NEXT_ROW_10
 	RET
 
 TEXT ·neonF32GRU(SB), 0, $72-8
@@ -8928,7 +9202,7 @@ TEXT ·neonF32GRU(SB), 0, $72-8
 	MOVD $constants<>(SB), R20
 	BEGIN_7
 row:
-	BEGIN_PASS_33
+	BEGIN_PASS_35
 	WORD $0x4e21d402 /* FADD V2 */
 	FMOVQ 736(R20), F0
 	VORR V0.B16, V2.B16, V1.B16
@@ -9003,7 +9277,7 @@ partial1:
 	B body1
 	END_PARTIAL_1
 done1:
-	BEGIN_PASS_34
+	BEGIN_PASS_36
 	WORD $0x4e21d402 /* FADD V2 */
 	FMOVQ 736(R20), F0
 	VORR V0.B16, V2.B16, V1.B16
@@ -9076,9 +9350,9 @@ partial2:
 	BEQ 2(PC)
 	VLD1.P 4(R23), V1.S[2]
 	B body2
-	END_PARTIAL_9
+	END_PARTIAL_10
 done2:
-	BEGIN_PASS_35
+	BEGIN_PASS_37
 	VFMLA V1.S4, V0.S4, V2.S4
 	WORD $0x4e22d440 /* FADD V0 */
 	FMOVQ 736(R20), F1
@@ -9241,7 +9515,7 @@ TEXT ·neonF32GRUBackward(SB), 0, $88-8
 	MOVD (Args_Operands+10*Operand__size+Operand_Data+0)(R0), R5
 	MOVD R5, 88(RSP)
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	WORD $0x4e24d467 /* FADD V7 */
 	WORD $0x4ea2d4a3 /* FSUB V3 */
 	WORD $0x6e23dce4 /* FMUL V4 */
@@ -9385,7 +9659,7 @@ effects1:
 	BEQ 2(PC)
 	VST1.P V0.S[2], 4(R23)
 done1:
-	NEXT_ROW_10
+	NEXT_ROW_11
 	RET
 
 TEXT ·neonF32SGD(SB), 0, $16-8
@@ -9393,7 +9667,7 @@ TEXT ·neonF32SGD(SB), 0, $16-8
 	MOVD $constants<>(SB), R20
 	BEGIN_1
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V2.S4]
 	WORD $0x6e20dc43 /* FMUL V3 */
@@ -9442,7 +9716,7 @@ TEXT ·neonF32Momentum(SB), 0, $24-8
 	MOVD $constants<>(SB), R20
 	BEGIN_2
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V3.S4]
 	WORD $0x6e20dc64 /* FMUL V4 */
@@ -9476,7 +9750,7 @@ row:
 	VFMLA V1.S4, V2.S4, V0.S4
 	END_WHOLE_22
 	BEGIN_PARTIAL_10
-	END_PARTIAL_10
+	END_PARTIAL_11
 done1:
 	NEXT_ROW_2
 	RET
@@ -9486,7 +9760,7 @@ TEXT ·neonF32Adam(SB), 0, $32-8
 	MOVD $constants<>(SB), R20
 	BEGIN_3
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V4.S4]
 	WORD $0x6e20dc85 /* FMUL V5 */
@@ -9574,7 +9848,7 @@ TEXT ·neonF32RMSProp(SB), 0, $24-8
 	MOVD $constants<>(SB), R20
 	BEGIN_2
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V3.S4]
 	WORD $0x6e20dc64 /* FMUL V4 */
@@ -9608,7 +9882,7 @@ row:
 	VFMLA V2.S4, V1.S4, V0.S4
 	END_WHOLE_22
 	BEGIN_PARTIAL_10
-	END_PARTIAL_10
+	END_PARTIAL_11
 done1:
 	NEXT_ROW_2
 	RET
@@ -9618,7 +9892,7 @@ TEXT ·neonF32RMSPropMomentum(SB), 0, $32-8
 	MOVD $constants<>(SB), R20
 	BEGIN_3
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V4.S4]
 	WORD $0x6e20dc85 /* FMUL V5 */
@@ -9693,7 +9967,7 @@ done1:
 	NEXT_ROW_3
 	RET
 
-TEXT ·neonF32Tile1x48(SB), 0, $32-8
+TEXT ·neonF32Tile1x48(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -9740,6 +10014,7 @@ start:
 	VMOVI $0, V11.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -9779,8 +10054,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -9842,7 +10120,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile1x16(SB), 0, $32-8
+TEXT ·neonF32Tile1x16(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -9877,6 +10155,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -9900,8 +10179,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -9939,7 +10221,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile2x16(SB), 0, $32-8
+TEXT ·neonF32Tile2x16(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -9978,6 +10260,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -10007,8 +10290,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -10060,7 +10346,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile3x16(SB), 0, $32-8
+TEXT ·neonF32Tile3x16(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -10103,6 +10389,7 @@ start:
 	VMOVI $0, V11.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -10138,8 +10425,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -10205,7 +10495,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile4x16(SB), 0, $32-8
+TEXT ·neonF32Tile4x16(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -10252,6 +10542,7 @@ start:
 	VMOVI $0, V15.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -10293,8 +10584,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -10374,7 +10668,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile5x16(SB), 0, $32-8
+TEXT ·neonF32Tile5x16(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -10425,6 +10719,7 @@ start:
 	VMOVI $0, V19.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -10433,6 +10728,53 @@ tap:
 	MOVD (Tap_B+0)(R3), R1
 	ADD R1<<0, R4, R4
 	MOVD (TileArgs_Depth+0)(R0), R1
+	MOVD (TileArgs_AheadStep+0)(R0), R2
+	CMP $0, R2
+	BEQ step
+	MOVD (TileArgs_Ahead+0)(R0), R10
+	ADD R9<<0, R10, R10
+ahead:
+	FMOVQ 0(R4), F21
+	FMOVQ 16(R4), F22
+	FMOVQ 32(R4), F23
+	FMOVQ 48(R4), F24
+	VLD1R (R9), [V20.S4]
+	VFMLA V21.S4, V20.S4, V0.S4
+	VFMLA V22.S4, V20.S4, V1.S4
+	VFMLA V23.S4, V20.S4, V2.S4
+	VFMLA V24.S4, V20.S4, V3.S4
+	ADD R7<<0, R9, R22
+	VLD1R (R22), [V20.S4]
+	VFMLA V21.S4, V20.S4, V4.S4
+	VFMLA V22.S4, V20.S4, V5.S4
+	VFMLA V23.S4, V20.S4, V6.S4
+	VFMLA V24.S4, V20.S4, V7.S4
+	ADD R7<<1, R9, R22
+	VLD1R (R22), [V20.S4]
+	VFMLA V21.S4, V20.S4, V8.S4
+	VFMLA V22.S4, V20.S4, V9.S4
+	VFMLA V23.S4, V20.S4, V10.S4
+	VFMLA V24.S4, V20.S4, V11.S4
+	ADD R8<<0, R9, R22
+	VLD1R (R22), [V20.S4]
+	VFMLA V21.S4, V20.S4, V12.S4
+	VFMLA V22.S4, V20.S4, V13.S4
+	VFMLA V23.S4, V20.S4, V14.S4
+	VFMLA V24.S4, V20.S4, V15.S4
+	ADD R7<<2, R9, R22
+	VLD1R (R22), [V20.S4]
+	VFMLA V21.S4, V20.S4, V16.S4
+	VFMLA V22.S4, V20.S4, V17.S4
+	VFMLA V23.S4, V20.S4, V18.S4
+	VFMLA V24.S4, V20.S4, V19.S4
+	PRFM (R10), PLDL2KEEP
+	ADD R2<<0, R10, R10
+	ADD R6<<0, R9, R9
+	ADD R5<<0, R4, R4
+	ADD $-1, R1, R1
+	CMP $0, R1
+	BNE ahead
+	B stepped
 step:
 	FMOVQ 0(R4), F21
 	FMOVQ 16(R4), F22
@@ -10472,8 +10814,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -10567,7 +10912,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile6x16(SB), 0, $32-8
+TEXT ·neonF32Tile6x16(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -10622,6 +10967,7 @@ start:
 	VMOVI $0, V23.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -10632,6 +10978,59 @@ tap:
 	ADD R7<<2, R9, R10
 	ADD R7<<0, R10, R10
 	MOVD (TileArgs_Depth+0)(R0), R1
+	MOVD (TileArgs_AheadStep+0)(R0), R2
+	CMP $0, R2
+	BEQ step
+	MOVD (TileArgs_Ahead+0)(R0), R11
+	ADD R9<<0, R11, R11
+ahead:
+	FMOVQ 0(R4), F25
+	FMOVQ 16(R4), F26
+	FMOVQ 32(R4), F27
+	FMOVQ 48(R4), F28
+	VLD1R (R9), [V24.S4]
+	VFMLA V25.S4, V24.S4, V0.S4
+	VFMLA V26.S4, V24.S4, V1.S4
+	VFMLA V27.S4, V24.S4, V2.S4
+	VFMLA V28.S4, V24.S4, V3.S4
+	ADD R7<<0, R9, R22
+	VLD1R (R22), [V24.S4]
+	VFMLA V25.S4, V24.S4, V4.S4
+	VFMLA V26.S4, V24.S4, V5.S4
+	VFMLA V27.S4, V24.S4, V6.S4
+	VFMLA V28.S4, V24.S4, V7.S4
+	ADD R7<<1, R9, R22
+	VLD1R (R22), [V24.S4]
+	VFMLA V25.S4, V24.S4, V8.S4
+	VFMLA V26.S4, V24.S4, V9.S4
+	VFMLA V27.S4, V24.S4, V10.S4
+	VFMLA V28.S4, V24.S4, V11.S4
+	ADD R8<<0, R9, R22
+	VLD1R (R22), [V24.S4]
+	VFMLA V25.S4, V24.S4, V12.S4
+	VFMLA V26.S4, V24.S4, V13.S4
+	VFMLA V27.S4, V24.S4, V14.S4
+	VFMLA V28.S4, V24.S4, V15.S4
+	ADD R7<<2, R9, R22
+	VLD1R (R22), [V24.S4]
+	VFMLA V25.S4, V24.S4, V16.S4
+	VFMLA V26.S4, V24.S4, V17.S4
+	VFMLA V27.S4, V24.S4, V18.S4
+	VFMLA V28.S4, V24.S4, V19.S4
+	VLD1R (R10), [V24.S4]
+	VFMLA V25.S4, V24.S4, V20.S4
+	VFMLA V26.S4, V24.S4, V21.S4
+	VFMLA V27.S4, V24.S4, V22.S4
+	VFMLA V28.S4, V24.S4, V23.S4
+	PRFM (R11), PLDL2KEEP
+	ADD R2<<0, R11, R11
+	ADD R6<<0, R9, R9
+	ADD R6<<0, R10, R10
+	ADD R5<<0, R4, R4
+	ADD $-1, R1, R1
+	CMP $0, R1
+	BNE ahead
+	B stepped
 step:
 	FMOVQ 0(R4), F25
 	FMOVQ 16(R4), F26
@@ -10677,8 +11076,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -10786,7 +11188,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile1x8(SB), 0, $32-8
+TEXT ·neonF32Tile1x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -10819,6 +11221,7 @@ start:
 	VMOVI $0, V1.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -10838,8 +11241,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -10871,7 +11277,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile2x8(SB), 0, $32-8
+TEXT ·neonF32Tile2x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -10906,6 +11312,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -10929,8 +11336,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -10970,7 +11380,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile3x8(SB), 0, $32-8
+TEXT ·neonF32Tile3x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11007,6 +11417,7 @@ start:
 	VMOVI $0, V5.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11034,8 +11445,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -11083,7 +11497,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile4x8(SB), 0, $32-8
+TEXT ·neonF32Tile4x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11122,6 +11536,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11153,8 +11568,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -11210,7 +11628,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile5x8(SB), 0, $32-8
+TEXT ·neonF32Tile5x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11251,6 +11669,7 @@ start:
 	VMOVI $0, V9.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11286,8 +11705,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -11351,7 +11773,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile6x8(SB), 0, $32-8
+TEXT ·neonF32Tile6x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11394,6 +11816,7 @@ start:
 	VMOVI $0, V11.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11435,8 +11858,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -11508,7 +11934,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile7x8(SB), 0, $32-8
+TEXT ·neonF32Tile7x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11553,6 +11979,7 @@ start:
 	VMOVI $0, V13.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11598,8 +12025,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -11679,7 +12109,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile8x8(SB), 0, $32-8
+TEXT ·neonF32Tile8x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11726,6 +12156,7 @@ start:
 	VMOVI $0, V15.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11775,8 +12206,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -11864,7 +12298,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile1x4(SB), 0, $32-8
+TEXT ·neonF32Tile1x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11896,6 +12330,7 @@ start:
 	VMOVI $0, V0.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11913,8 +12348,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -11943,7 +12381,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile2x4(SB), 0, $32-8
+TEXT ·neonF32Tile2x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -11976,6 +12414,7 @@ start:
 	VMOVI $0, V1.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -11996,8 +12435,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12031,7 +12473,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile3x4(SB), 0, $32-8
+TEXT ·neonF32Tile3x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -12065,6 +12507,7 @@ start:
 	VMOVI $0, V2.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12088,8 +12531,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12128,7 +12574,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile4x4(SB), 0, $32-8
+TEXT ·neonF32Tile4x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -12163,6 +12609,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12189,8 +12636,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12234,7 +12684,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile5x4(SB), 0, $32-8
+TEXT ·neonF32Tile5x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -12270,6 +12720,7 @@ start:
 	VMOVI $0, V4.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12299,8 +12750,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12349,7 +12803,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile6x4(SB), 0, $32-8
+TEXT ·neonF32Tile6x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -12386,6 +12840,7 @@ start:
 	VMOVI $0, V5.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12420,8 +12875,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12475,7 +12933,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile7x4(SB), 0, $32-8
+TEXT ·neonF32Tile7x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -12513,6 +12971,7 @@ start:
 	VMOVI $0, V6.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12550,8 +13009,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12610,7 +13072,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile8x4(SB), 0, $32-8
+TEXT ·neonF32Tile8x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -12649,6 +13111,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12689,8 +13152,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12754,7 +13220,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile1x1(SB), 0, $32-8
+TEXT ·neonF32Tile1x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -12791,6 +13257,7 @@ start:
 	VMOVI $0, V0.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12816,8 +13283,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12861,7 +13331,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile2x1(SB), 0, $32-8
+TEXT ·neonF32Tile2x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -12899,6 +13369,7 @@ start:
 	VMOVI $0, V1.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -12927,8 +13398,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -12992,7 +13466,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile3x1(SB), 0, $32-8
+TEXT ·neonF32Tile3x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -13031,6 +13505,7 @@ start:
 	VMOVI $0, V2.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -13062,8 +13537,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -13147,7 +13625,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile4x1(SB), 0, $32-8
+TEXT ·neonF32Tile4x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -13187,6 +13665,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -13221,8 +13700,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -13326,7 +13808,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile5x1(SB), 0, $32-8
+TEXT ·neonF32Tile5x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -13367,6 +13849,7 @@ start:
 	VMOVI $0, V4.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -13404,8 +13887,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -13529,7 +14015,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile6x1(SB), 0, $32-8
+TEXT ·neonF32Tile6x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -13571,6 +14057,7 @@ start:
 	VMOVI $0, V5.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -13613,8 +14100,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -13758,7 +14248,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile7x1(SB), 0, $32-8
+TEXT ·neonF32Tile7x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -13801,6 +14291,7 @@ start:
 	VMOVI $0, V6.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -13846,8 +14337,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -14011,7 +14505,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF32Tile8x1(SB), 0, $32-8
+TEXT ·neonF32Tile8x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -14055,6 +14549,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -14103,8 +14598,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -14399,13 +14897,13 @@ round:
 TEXT ·neonF64MapIdentity(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	RET
@@ -14413,14 +14911,14 @@ done1:
 TEXT ·neonF64MapAdd(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	WORD $0x4e61d402 /* FADD V2 */
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	RET
@@ -14428,14 +14926,14 @@ done1:
 TEXT ·neonF64MapSub(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	WORD $0x4ee1d402 /* FSUB V2 */
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	RET
@@ -14443,14 +14941,14 @@ done1:
 TEXT ·neonF64MapMul(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	WORD $0x6e61dc02 /* FMUL V2 */
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	RET
@@ -14458,14 +14956,14 @@ done1:
 TEXT ·neonF64MapDiv(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
 	WORD $0x6e61fc02 /* FDIV V2 */
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	RET
@@ -14473,7 +14971,7 @@ done1:
 TEXT ·neonF64MapDivRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14486,7 +14984,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -14494,7 +14992,7 @@ done1:
 TEXT ·neonF64MapDivRule1(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14508,7 +15006,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	RET
@@ -14516,7 +15014,7 @@ done1:
 TEXT ·neonF64MapPowRule1(SB), 0, $168-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_11
+	BEGIN_12
 row:
 	PREPARE_REPEATS_8
 	BEGIN_PASS_4
@@ -14608,7 +15106,7 @@ row:
 	VBSL V0.B16, V2.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_15
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_4
 	RET
@@ -14616,7 +15114,7 @@ done1:
 TEXT ·neonF64MapMaximum(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14626,7 +15124,7 @@ row:
 	VBSL V0.B16, V2.B16, V1.B16
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	RET
@@ -14634,7 +15132,7 @@ done1:
 TEXT ·neonF64MapMaximumRule0(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14662,7 +15160,7 @@ row:
 	VBSL V3.B16, V1.B16, V2.B16
 	END_WHOLE_2
 	BEGIN_PARTIAL_14
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_3
 	RET
@@ -14670,7 +15168,7 @@ done1:
 TEXT ·neonF64MapMaximumRule1(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14698,7 +15196,7 @@ row:
 	VBSL V3.B16, V1.B16, V2.B16
 	END_WHOLE_2
 	BEGIN_PARTIAL_14
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_3
 	RET
@@ -14706,7 +15204,7 @@ done1:
 TEXT ·neonF64MapMinimum(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14716,7 +15214,7 @@ row:
 	VBSL V0.B16, V2.B16, V1.B16
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	RET
@@ -14724,7 +15222,7 @@ done1:
 TEXT ·neonF64MapHypotRule0(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14742,7 +15240,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	RET
@@ -14750,7 +15248,7 @@ done1:
 TEXT ·neonF64MapAtLeastRule0(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14764,7 +15262,7 @@ row:
 	VBSL V2.B16, V1.B16, V3.B16
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	RET
@@ -14772,7 +15270,7 @@ done1:
 TEXT ·neonF64MapAtLeastRule1(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14786,7 +15284,7 @@ row:
 	VBSL V2.B16, V1.B16, V3.B16
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	RET
@@ -14794,7 +15292,7 @@ done1:
 TEXT ·neonF64MapAtMostRule0(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14808,7 +15306,7 @@ row:
 	VBSL V2.B16, V1.B16, V3.B16
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	RET
@@ -14816,7 +15314,7 @@ done1:
 TEXT ·neonF64MapAtMostRule1(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14830,7 +15328,7 @@ row:
 	VBSL V2.B16, V1.B16, V3.B16
 	END_WHOLE_5
 	BEGIN_PARTIAL_14
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_3
 	RET
@@ -14838,7 +15336,7 @@ done1:
 TEXT ·neonF64MapLess(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14848,7 +15346,7 @@ row:
 	VBSL V3.B16, V2.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -14856,7 +15354,7 @@ done1:
 TEXT ·neonF64MapLessEqual(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14866,7 +15364,7 @@ row:
 	VBSL V3.B16, V2.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -14874,7 +15372,7 @@ done1:
 TEXT ·neonF64MapEqual(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14884,7 +15382,7 @@ row:
 	VBSL V3.B16, V2.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -14892,7 +15390,7 @@ done1:
 TEXT ·neonF64MapNotEqual(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14902,7 +15400,7 @@ row:
 	VBSL V3.B16, V2.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -14910,7 +15408,7 @@ done1:
 TEXT ·neonF64MapChain(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14921,7 +15419,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -14929,7 +15427,7 @@ done1:
 TEXT ·neonF64MapChainBoth(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14944,7 +15442,7 @@ row:
 	VBSL V5.B16, V2.B16, V3.B16
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	RET
@@ -14952,7 +15450,7 @@ done1:
 TEXT ·neonF64MapKeep(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -14962,7 +15460,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -14970,7 +15468,7 @@ done1:
 TEXT ·neonF64MapWhere(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -14979,7 +15477,7 @@ row:
 	VBSL V1.B16, V2.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	RET
@@ -14987,7 +15485,7 @@ done1:
 TEXT ·neonF64MapWhereRule2(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15002,7 +15500,7 @@ row:
 	VBSL V1.B16, V2.B16, V3.B16
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	RET
@@ -15010,7 +15508,7 @@ done1:
 TEXT ·neonF64MapNeg(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15018,7 +15516,7 @@ row:
 	WORD $0x6e61dc02 /* FMUL V2 */
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	RET
@@ -15026,7 +15524,7 @@ done1:
 TEXT ·neonF64MapAbs(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15034,7 +15532,7 @@ row:
 	VAND V1.B16, V0.B16, V2.B16
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	RET
@@ -15042,7 +15540,7 @@ done1:
 TEXT ·neonF64MapAbsRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15065,7 +15563,7 @@ row:
 	VBSL V4.B16, V1.B16, V2.B16
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	RET
@@ -15073,7 +15571,7 @@ done1:
 TEXT ·neonF64MapSign(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15087,7 +15585,7 @@ row:
 	VBSL V3.B16, V2.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -15095,7 +15593,7 @@ done1:
 TEXT ·neonF64MapFloor(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15106,7 +15604,7 @@ row:
 	VBSL V1.B16, V3.B16, V2.B16
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	RET
@@ -15114,14 +15612,14 @@ done1:
 TEXT ·neonF64MapSquare(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	WORD $0x6e60dc01 /* FMUL V1 */
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	RET
@@ -15129,7 +15627,7 @@ done1:
 TEXT ·neonF64MapSquareRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15141,7 +15639,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15149,14 +15647,14 @@ done1:
 TEXT ·neonF64MapSqrt(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
 	WORD $0x6ee1f801 /* FSQRT V1 */
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	RET
@@ -15164,7 +15662,7 @@ done1:
 TEXT ·neonF64MapSqrtRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15177,7 +15675,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15185,7 +15683,7 @@ done1:
 TEXT ·neonF64MapExp(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15243,7 +15741,7 @@ row:
 	WORD $0x6e60dc81 /* FMUL V1 */
 	END_WHOLE_4
 	BEGIN_PARTIAL_12
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_1
 	RET
@@ -15251,7 +15749,7 @@ done1:
 TEXT ·neonF64MapExpm1(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15311,7 +15809,7 @@ row:
 	VBSL V1.B16, V0.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -15319,7 +15817,7 @@ done1:
 TEXT ·neonF64MapExpm1Rule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15382,7 +15880,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15390,7 +15888,7 @@ done1:
 TEXT ·neonF64MapLog(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15460,7 +15958,7 @@ row:
 	VBSL V3.B16, V5.B16, V2.B16
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	RET
@@ -15468,7 +15966,7 @@ done1:
 TEXT ·neonF64MapLog1p(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15551,7 +16049,7 @@ row:
 	VBSL V1.B16, V0.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -15559,7 +16057,7 @@ done1:
 TEXT ·neonF64MapLog1pRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15574,7 +16072,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15582,7 +16080,7 @@ done1:
 TEXT ·neonF64MapSin(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15654,7 +16152,7 @@ row:
 	VEOR V2.B16, V5.B16, V0.B16
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	RET
@@ -15662,7 +16160,7 @@ done1:
 TEXT ·neonF64MapSinRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15736,7 +16234,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15744,7 +16242,7 @@ done1:
 TEXT ·neonF64MapCos(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -15813,7 +16311,7 @@ row:
 	VBSL V3.B16, V0.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -15821,7 +16319,7 @@ done1:
 TEXT ·neonF64MapCosRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15900,7 +16398,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15908,7 +16406,7 @@ done1:
 TEXT ·neonF64MapTanRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15922,7 +16420,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15930,7 +16428,7 @@ done1:
 TEXT ·neonF64MapAsinRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15949,7 +16447,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15957,7 +16455,7 @@ done1:
 TEXT ·neonF64MapAcosRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -15976,7 +16474,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -15984,7 +16482,7 @@ done1:
 TEXT ·neonF64MapAtanRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16000,7 +16498,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -16008,7 +16506,7 @@ done1:
 TEXT ·neonF64MapTanh(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16068,7 +16566,7 @@ row:
 	VORR V2.B16, V3.B16, V0.B16
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	RET
@@ -16076,7 +16574,7 @@ done1:
 TEXT ·neonF64MapTanhRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16146,7 +16644,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -16154,7 +16652,7 @@ done1:
 TEXT ·neonF64MapAcoshRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16174,7 +16672,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -16182,7 +16680,7 @@ done1:
 TEXT ·neonF64MapAtanhRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16200,7 +16698,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -16208,7 +16706,7 @@ done1:
 TEXT ·neonF64MapErf(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16387,7 +16885,7 @@ row:
 	VORR V3.B16, V2.B16, V0.B16
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	RET
@@ -16395,7 +16893,7 @@ done1:
 TEXT ·neonF64MapErfRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16463,7 +16961,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -16471,7 +16969,7 @@ done1:
 TEXT ·neonF64MapErfc(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16612,7 +17110,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -16620,7 +17118,7 @@ done1:
 TEXT ·neonF64MapErfcRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16688,7 +17186,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -16696,7 +17194,7 @@ done1:
 TEXT ·neonF64MapSigmoid(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16760,7 +17258,7 @@ row:
 	WORD $0x6e61fc80 /* FDIV V0 */
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	RET
@@ -16768,7 +17266,7 @@ done1:
 TEXT ·neonF64MapSigmoidRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -16835,7 +17333,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -16843,7 +17341,7 @@ done1:
 TEXT ·neonF64MapSigmoidSlope(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -16905,7 +17403,7 @@ row:
 	WORD $0x6e60fc22 /* FDIV V2 */
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	RET
@@ -16913,7 +17411,7 @@ done1:
 TEXT ·neonF64MapSigmoidSlopeRule0(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -16981,7 +17479,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	RET
@@ -16989,7 +17487,7 @@ done1:
 TEXT ·neonF64MapSoftplus(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17132,7 +17630,7 @@ row:
 	WORD $0x4e65d440 /* FADD V0 */
 	END_WHOLE_1
 	BEGIN_PARTIAL_12
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	RET
@@ -17140,7 +17638,7 @@ done1:
 TEXT ·neonF64MapSoftplusRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17209,7 +17707,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -17217,7 +17715,7 @@ done1:
 TEXT ·neonF64MapReLU(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17226,7 +17724,7 @@ row:
 	VBSL V0.B16, V1.B16, V2.B16
 	END_WHOLE_2
 	BEGIN_PARTIAL_12
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_1
 	RET
@@ -17234,7 +17732,7 @@ done1:
 TEXT ·neonF64MapReLURule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17254,7 +17752,7 @@ row:
 	VBSL V1.B16, V2.B16, V3.B16
 	END_WHOLE_5
 	BEGIN_PARTIAL_13
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_2
 	RET
@@ -17262,7 +17760,7 @@ done1:
 TEXT ·neonF64MapLeakyReLU(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17281,7 +17779,7 @@ row:
 	WORD $0x6e61dc02 /* FMUL V2 */
 	END_WHOLE_2
 	BEGIN_PARTIAL_13
-	END_PARTIAL_12
+	END_PARTIAL_13
 done1:
 	NEXT_ROW_2
 	RET
@@ -17289,7 +17787,7 @@ done1:
 TEXT ·neonF64MapLeakyReLURule0(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -17312,7 +17810,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	RET
@@ -17320,7 +17818,7 @@ done1:
 TEXT ·neonF64MapLeakyReLURule1(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17340,7 +17838,7 @@ row:
 	VBSL V0.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -17348,7 +17846,7 @@ done1:
 TEXT ·neonF64MapELU(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17418,7 +17916,7 @@ row:
 	WORD $0x4e60d461 /* FADD V1 */
 	END_WHOLE_4
 	BEGIN_PARTIAL_13
-	END_PARTIAL_14
+	END_PARTIAL_15
 done1:
 	NEXT_ROW_2
 	RET
@@ -17426,7 +17924,7 @@ done1:
 TEXT ·neonF64MapELURule0(SB), 0, $128-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
 	PREPARE_REPEATS_7
 	BEGIN_PASS_3
@@ -17505,7 +18003,7 @@ row:
 	VBSL V1.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_14
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_3
 	RET
@@ -17513,7 +18011,7 @@ done1:
 TEXT ·neonF64MapSiLU(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17582,7 +18080,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -17590,7 +18088,7 @@ done1:
 TEXT ·neonF64MapSiLURule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -17721,7 +18219,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -17729,7 +18227,7 @@ done1:
 TEXT ·neonF64MapGELU(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -17879,7 +18377,7 @@ row:
 	VBSL V1.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -17887,7 +18385,7 @@ done1:
 TEXT ·neonF64MapGELURule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -18100,7 +18598,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -18108,7 +18606,7 @@ done1:
 TEXT ·neonF64MapGELUTanh(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	PREPARE_REPEATS_5
 	BEGIN_PASS_1
@@ -18183,7 +18681,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_12
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_1
 	RET
@@ -18191,7 +18689,7 @@ done1:
 TEXT ·neonF64MapGELUTanhRule0(SB), 0, $88-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	PREPARE_REPEATS_6
 	BEGIN_PASS_2
@@ -18285,7 +18783,7 @@ row:
 	VBSL V2.B16, V3.B16, V4.B16
 	END_WHOLE_3
 	BEGIN_PARTIAL_13
-	END_PARTIAL_13
+	END_PARTIAL_14
 done1:
 	NEXT_ROW_2
 	RET
@@ -18293,13 +18791,13 @@ done1:
 TEXT ·neonF64Sum(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	VMOVI $0, V0.B16
 	BEGIN_PASS_5
 	END_WHOLE_25
 	BEGIN_PARTIAL_16
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	VEXT $8, V0.B16, V0.B16, V2.B16
 	WORD $0x4e62d400 /* FADD V0 */
@@ -18311,7 +18809,7 @@ done1:
 TEXT ·neonF64Max(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	FMOVQ 1728(R20), F0
 	VMOVI $0, V1.B16
@@ -18355,7 +18853,7 @@ done1:
 TEXT ·neonF64Min(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	FMOVQ 1712(R20), F0
 	VMOVI $0, V1.B16
@@ -18399,7 +18897,7 @@ done1:
 TEXT ·neonF64TotalAbs(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 	VMOVI $0, V0.B16
 row:
 	BEGIN_PASS_5
@@ -18427,7 +18925,7 @@ done1:
 TEXT ·neonF64SumSquares(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	VMOVI $0, V0.B16
 	BEGIN_PASS_5
@@ -18451,13 +18949,13 @@ done1:
 TEXT ·neonF64LogSumExp(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	FMOVQ 1728(R20), F0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_10
 	FMOVQ 1776(R20), F1
@@ -18615,13 +19113,13 @@ done2:
 TEXT ·neonF64Softmax(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	FMOVQ 1728(R20), F0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_10
 	VMOVI $0, V1.B16
@@ -18696,7 +19194,7 @@ done2:
 	WORD $0x6e62dc01 /* FMUL V1 */
 	END_WHOLE_8
 	BEGIN_PARTIAL_19
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	RET
@@ -18704,7 +19202,7 @@ done3:
 TEXT ·neonF64SoftmaxBackward(SB), 0, $24-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	VMOVI $0, V0.B16
 	BEGIN_PASS_10
@@ -18750,13 +19248,13 @@ done2:
 TEXT ·neonF64LogSoftmax(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	FMOVQ 1728(R20), F0
 	BEGIN_PASS_5
 	END_WHOLE_26
 	BEGIN_PARTIAL_16
-	END_PARTIAL_17
+	END_PARTIAL_18
 done1:
 	ACROSS_LANES_10
 	VMOVI $0, V1.B16
@@ -18895,7 +19393,7 @@ partial3:
 	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V1.D[0]
 	B body3
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	RET
@@ -18903,7 +19401,7 @@ done3:
 TEXT ·neonF64LogSoftmaxBackward(SB), 0, $24-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
 	VMOVI $0, V0.B16
 	BEGIN_PASS_13
@@ -18916,7 +19414,7 @@ partial1:
 	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V1.D[0]
 	B body1
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	VEXT $8, V0.B16, V0.B16, V2.B16
 	WORD $0x4e62d400 /* FADD V0 */
@@ -18979,7 +19477,7 @@ done2:
 TEXT ·neonF64MaskedSoftmax(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
 	FMOVQ 1728(R20), F0
 	BEGIN_PASS_14
@@ -19111,7 +19609,7 @@ done2:
 	WORD $0x6e63dc01 /* FMUL V1 */
 	END_WHOLE_8
 	BEGIN_PARTIAL_19
-	END_PARTIAL_18
+	END_PARTIAL_19
 done3:
 	NEXT_ROW_1
 	RET
@@ -19119,7 +19617,7 @@ done3:
 TEXT ·neonF64Dot1(SB), 0, $56-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_12
+	BEGIN_13
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
 	VMOVI $0, V2.B16
@@ -19202,7 +19700,7 @@ done1:
 TEXT ·neonF64Dot2(SB), 0, $64-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_13
+	BEGIN_14
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
 	VMOVI $0, V2.B16
@@ -19329,7 +19827,7 @@ done1:
 TEXT ·neonF64Dot3(SB), 0, $72-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_14
+	BEGIN_15
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
 	VMOVI $0, V2.B16
@@ -19746,7 +20244,7 @@ done1:
 TEXT ·neonF64Affine(SB), 0, $168-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_11
+	BEGIN_12
 row:
 	PREPARE_REPEATS_8
 	BEGIN_PASS_4
@@ -19754,7 +20252,7 @@ row:
 	VFMLA V2.D2, V4.D2, V3.D2
 	END_WHOLE_5
 	BEGIN_PARTIAL_15
-	END_PARTIAL_15
+	END_PARTIAL_16
 done1:
 	NEXT_ROW_4
 	RET
@@ -19762,13 +20260,13 @@ done1:
 TEXT ·neonF64LayerNorm(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_11
+	BEGIN_12
 row:
 	VMOVI $0, V0.B16
 	BEGIN_PASS_5
 	END_WHOLE_25
 	BEGIN_PARTIAL_16
-	END_PARTIAL_16
+	END_PARTIAL_17
 done1:
 	VEXT $8, V0.B16, V0.B16, V2.B16
 	WORD $0x4e62d400 /* FADD V0 */
@@ -19871,7 +20369,7 @@ done3:
 TEXT ·neonF64LayerNormBackward(SB), 0, $64-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_13
+	BEGIN_14
 row:
 	MOVD 24(RSP), R5
 	VLD1R (R5), [V0.D2]
@@ -19993,141 +20491,233 @@ done2:
 	NEXT_ROW_6
 	RET
 
-TEXT ·neonF64MaxPool(SB), 0, $136-8
+TEXT ·neonF64MaxPool(SB), 0, $48-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_11
+	BEGIN_16
 row:
-	MOVD 24(RSP), R5
-	MOVD (Args_Operands+2*Operand__size+Operand_Step+0)(R0), R2
-	MOVD $-1, R6
-	CMP $0, R2
-	BNE ready1
-	VLD1R (R5), [V0.D2]
-	FMOVQ F0, 64(RSP)
-	ADD $64, RSP, R5
-	MOVD $0, R6
-ready1:
-	MOVD R5, 48(RSP)
-	MOVD R6, 56(RSP)
-	MOVD 32(RSP), R5
-	MOVD (Args_Operands+3*Operand__size+Operand_Step+0)(R0), R2
-	MOVD $-1, R6
-	CMP $0, R2
-	BNE ready2
-	VLD1R (R5), [V0.D2]
-	FMOVQ F0, 96(RSP)
-	ADD $96, RSP, R5
-	MOVD $0, R6
-ready2:
-	MOVD R5, 80(RSP)
-	MOVD R6, 88(RSP)
-	MOVD 40(RSP), R5
-	MOVD (Args_Operands+4*Operand__size+Operand_Step+0)(R0), R2
-	MOVD $-1, R6
-	CMP $0, R2
-	BNE ready3
-	VLD1R (R5), [V0.D2]
-	FMOVQ F0, 128(RSP)
-	ADD $128, RSP, R5
-	MOVD $0, R6
-ready3:
-	MOVD R5, 112(RSP)
-	MOVD R6, 120(RSP)
 	BEGIN_PASS_24
-	WORD $0x6ee0e443 /* FCMGT V3 */
-	VBSL V0.B16, V2.B16, V3.B16
-	WORD $0x4e62e444 /* FCMEQ V4 */
-	VBSL V2.B16, V3.B16, V4.B16
+	WORD $0x6ee0e424 /* FCMGT V4 */
+	VBSL V0.B16, V1.B16, V4.B16
+	WORD $0x4e61e425 /* FCMEQ V5 */
+	VBSL V1.B16, V4.B16, V5.B16
+	ADD $(Args_Scalars+8), R0, R22
+	VLD1R (R22), [V4.D2]
 	ADD $(Args_Scalars+0), R0, R22
-	VLD1R (R22), [V3.D2]
-	WORD $0x6ee0e445 /* FCMGT V5 */
-	VBSL V1.B16, V3.B16, V5.B16
-	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V6.D2]
+	WORD $0x6ee0e427 /* FCMGT V7 */
+	VBSL V6.B16, V4.B16, V7.B16
+	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V0.D2]
+	WORD $0x4e61e424 /* FCMEQ V4 */
+	VBSL V0.B16, V7.B16, V4.B16
+	WORD $0x6ee5e440 /* FCMGT V0 */
+	VBSL V5.B16, V2.B16, V0.B16
 	WORD $0x4e62e441 /* FCMEQ V1 */
+	VBSL V2.B16, V0.B16, V1.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x6ee5e446 /* FCMGT V6 */
+	VBSL V4.B16, V0.B16, V6.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x4e62e444 /* FCMEQ V4 */
+	VBSL V0.B16, V6.B16, V4.B16
+	WORD $0x6ee1e460 /* FCMGT V0 */
+	VBSL V1.B16, V3.B16, V0.B16
+	WORD $0x4e63e462 /* FCMEQ V2 */
+	VBSL V3.B16, V0.B16, V2.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x6ee1e465 /* FCMGT V5 */
+	VBSL V4.B16, V0.B16, V5.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x4e63e461 /* FCMEQ V1 */
 	VBSL V0.B16, V5.B16, V1.B16
 	END_WHOLE_13
 partial1:
 	CMP R4, R2
 	BGE done1
-	MOVD 48(RSP), R5
-	MOVD 56(RSP), R6
-	AND R2, R6
+	MOVD 24(RSP), R5
 	VMOVI $0, V0.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V0.D[0]
-	MOVD 80(RSP), R5
-	MOVD 88(RSP), R6
-	AND R2, R6
+	MOVD 32(RSP), R5
 	VMOVI $0, V1.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V1.D[0]
-	MOVD 112(RSP), R5
-	MOVD 120(RSP), R6
-	AND R2, R6
+	MOVD 40(RSP), R5
 	VMOVI $0, V2.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V2.D[0]
+	MOVD 48(RSP), R5
+	VMOVI $0, V3.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V3.D[0]
 	B body1
-effects1:
-	MOVD 8(RSP), R5
-	ADD R2<<0, R5, R23
-	VST1.P V4.D[0], 8(R23)
-	MOVD 16(RSP), R5
-	ADD R2<<0, R5, R23
-	VST1.P V1.D[0], 8(R23)
+	END_PARTIAL_20
 done1:
-	NEXT_ROW_4
+	NEXT_ROW_9
 	RET
 
-TEXT ·neonF64MaxPoolBackward(SB), 0, $128-8
+TEXT ·neonF64MaxPoolMore(SB), 0, $48-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	BEGIN_16
+row:
+	BEGIN_PASS_25
+	WORD $0x6ee0e446 /* FCMGT V6 */
+	VBSL V0.B16, V2.B16, V6.B16
+	WORD $0x4e62e447 /* FCMEQ V7 */
+	VBSL V2.B16, V6.B16, V7.B16
+	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V6.D2]
+	WORD $0x6ee0e448 /* FCMGT V8 */
+	VBSL V1.B16, V6.B16, V8.B16
+	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x4e62e441 /* FCMEQ V1 */
+	VBSL V0.B16, V8.B16, V1.B16
+	WORD $0x6ee7e460 /* FCMGT V0 */
+	VBSL V7.B16, V3.B16, V0.B16
+	WORD $0x4e63e462 /* FCMEQ V2 */
+	VBSL V3.B16, V0.B16, V2.B16
+	ADD $(Args_Scalars+8), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x6ee7e466 /* FCMGT V6 */
+	VBSL V1.B16, V0.B16, V6.B16
+	ADD $(Args_Scalars+8), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x4e63e461 /* FCMEQ V1 */
+	VBSL V0.B16, V6.B16, V1.B16
+	WORD $0x6ee2e480 /* FCMGT V0 */
+	VBSL V2.B16, V4.B16, V0.B16
+	WORD $0x4e64e483 /* FCMEQ V3 */
+	VBSL V4.B16, V0.B16, V3.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x6ee2e486 /* FCMGT V6 */
+	VBSL V1.B16, V0.B16, V6.B16
+	ADD $(Args_Scalars+16), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x4e64e481 /* FCMEQ V1 */
+	VBSL V0.B16, V6.B16, V1.B16
+	WORD $0x6ee3e4a0 /* FCMGT V0 */
+	VBSL V3.B16, V5.B16, V0.B16
+	WORD $0x4e65e4a2 /* FCMEQ V2 */
+	VBSL V5.B16, V0.B16, V2.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x6ee3e4a4 /* FCMGT V4 */
+	VBSL V1.B16, V0.B16, V4.B16
+	ADD $(Args_Scalars+24), R0, R22
+	VLD1R (R22), [V0.D2]
+	WORD $0x4e65e4a1 /* FCMEQ V1 */
+	VBSL V0.B16, V4.B16, V1.B16
+	END_WHOLE_13
+partial1:
+	CMP R4, R2
+	BGE done1
+	MOVD 8(RSP), R5
+	VMOVI $0, V0.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V0.D[0]
+	MOVD 16(RSP), R5
+	VMOVI $0, V1.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V1.D[0]
+	MOVD 24(RSP), R5
+	VMOVI $0, V2.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V2.D[0]
+	MOVD 32(RSP), R5
+	VMOVI $0, V3.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V3.D[0]
+	MOVD 40(RSP), R5
+	VMOVI $0, V4.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V4.D[0]
+	MOVD 48(RSP), R5
+	VMOVI $0, V5.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V5.D[0]
+	B body1
+	END_PARTIAL_20
+done1:
+	NEXT_ROW_9
+	RET
+
+TEXT ·neonF64MaxPoolBackward(SB), 0, $24-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	BEGIN_10
 row:
-	PREPARE_REPEATS_7
-	BEGIN_PASS_25
+	BEGIN_PASS_26
+	ADD $(Args_Scalars+0), R0, R22
+	VLD1R (R22), [V2.D2]
+	VMOVI $0, V3.B16
+	WORD $0x4e60e444 /* FCMEQ V4 */
+	VBSL V3.B16, V1.B16, V4.B16
+	END_WHOLE_3
+partial1:
+	CMP R4, R2
+	BGE done1
+	MOVD 24(RSP), R5
+	VMOVI $0, V0.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V0.D[0]
+	MOVD 16(RSP), R5
+	VMOVI $0, V1.B16
+	ADD R2<<0, R5, R23
+	VLD1.P 8(R23), V1.D[0]
+	B body1
+	END_PARTIAL_14
+done1:
+	NEXT_ROW_2
+	RET
+
+TEXT ·neonF64MaxPoolBackwardAdd(SB), 0, $24-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	BEGIN_10
+row:
+	BEGIN_PASS_27
 	ADD $(Args_Scalars+0), R0, R22
 	VLD1R (R22), [V3.D2]
 	VMOVI $0, V4.B16
 	WORD $0x4e60e465 /* FCMEQ V5 */
 	VBSL V4.B16, V1.B16, V5.B16
-	WORD $0x4e62d4a0 /* FADD V0 */
+	WORD $0x4e65d440 /* FADD V0 */
 	END_WHOLE_1
 partial1:
 	CMP R4, R2
 	BGE done1
-	MOVD 104(RSP), R5
-	MOVD 112(RSP), R6
-	AND R2, R6
+	MOVD 24(RSP), R5
 	VMOVI $0, V0.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V0.D[0]
-	MOVD 72(RSP), R5
-	MOVD 80(RSP), R6
-	AND R2, R6
+	MOVD 16(RSP), R5
 	VMOVI $0, V1.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V1.D[0]
-	MOVD 40(RSP), R5
-	MOVD 48(RSP), R6
-	AND R2, R6
+	MOVD 8(RSP), R5
 	VMOVI $0, V2.B16
-	ADD R6<<0, R5, R23
+	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V2.D[0]
 	B body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	NEXT_ROW_3
+	NEXT_ROW_2
 	RET
 
 TEXT ·neonF64LSTM(SB), 0, $56-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_12
+	BEGIN_13
 row:
-	BEGIN_PASS_26
+	BEGIN_PASS_28
 	FMOVQ 2320(R20), F1
 	VORR V1.B16, V0.B16, V2.B16
 	FMOVQ 1808(R20), F1
@@ -20195,9 +20785,9 @@ partial1:
 	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V0.D[0]
 	B body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	BEGIN_PASS_27
+	BEGIN_PASS_29
 	FMOVQ 2320(R20), F1
 	VORR V1.B16, V0.B16, V2.B16
 	FMOVQ 1808(R20), F1
@@ -20265,9 +20855,9 @@ partial2:
 	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V0.D[0]
 	B body2
-	END_PARTIAL_19
+	END_PARTIAL_21
 done2:
-	BEGIN_PASS_28
+	BEGIN_PASS_30
 	WORD $0x4e60d401 /* FADD V1 */
 	FMOVQ 2320(R20), F2
 	VORR V2.B16, V1.B16, V3.B16
@@ -20336,7 +20926,7 @@ effects3:
 	ADD R2<<0, R5, R23
 	VST1.P V0.D[0], 8(R23)
 done3:
-	BEGIN_PASS_29
+	BEGIN_PASS_31
 	FMOVQ 2320(R20), F1
 	VORR V1.B16, V0.B16, V2.B16
 	FMOVQ 1808(R20), F1
@@ -20409,7 +20999,7 @@ effects4:
 	ADD R2<<0, R5, R23
 	VST1.P V0.D[0], 8(R23)
 done4:
-	BEGIN_PASS_30
+	BEGIN_PASS_32
 	WORD $0x6e63dc45 /* FMUL V5 */
 	VFMLA V1.D2, V0.D2, V5.D2
 	WORD $0x4e65d4a0 /* FADD V0 */
@@ -20545,7 +21135,7 @@ TEXT ·neonF64LSTMBackward(SB), 0, $104-8
 	MOVD (Args_Operands+12*Operand__size+Operand_Data+0)(R0), R5
 	MOVD R5, 104(RSP)
 row:
-	BEGIN_PASS_31
+	BEGIN_PASS_33
 	WORD $0x4e62d425 /* FADD V5 */
 	WORD $0x4e63d461 /* FADD V1 */
 	FMOVQ 2320(R20), F2
@@ -20644,7 +21234,7 @@ effects1:
 	ADD R2<<0, R5, R23
 	VST1.P V4.D[0], 8(R23)
 done1:
-	BEGIN_PASS_32
+	BEGIN_PASS_34
 	WORD $0x6e62dc65 /* FMUL V5 */
 	FMOVQ 1344(R20), F6
 	WORD $0x4ee0d4c7 /* FSUB V7 */
@@ -20700,15 +21290,15 @@ effects2:
 	ADD R2<<0, R5, R23
 	VST1.P V2.D[0], 8(R23)
 done2:
-	NEXT_ROW_9
+	NEXT_ROW_10
 	RET
 
 TEXT ·neonF64GRU(SB), 0, $72-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_14
+	BEGIN_15
 row:
-	BEGIN_PASS_33
+	BEGIN_PASS_35
 	WORD $0x4e61d402 /* FADD V2 */
 	FMOVQ 2320(R20), F0
 	VORR V0.B16, V2.B16, V1.B16
@@ -20781,9 +21371,9 @@ partial1:
 	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V1.D[0]
 	B body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
-	BEGIN_PASS_34
+	BEGIN_PASS_36
 	WORD $0x4e61d402 /* FADD V2 */
 	FMOVQ 2320(R20), F0
 	VORR V0.B16, V2.B16, V1.B16
@@ -20856,9 +21446,9 @@ partial2:
 	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V1.D[0]
 	B body2
-	END_PARTIAL_19
+	END_PARTIAL_21
 done2:
-	BEGIN_PASS_35
+	BEGIN_PASS_37
 	VFMLA V1.D2, V0.D2, V2.D2
 	WORD $0x4e62d440 /* FADD V0 */
 	FMOVQ 2320(R20), F1
@@ -20991,7 +21581,7 @@ TEXT ·neonF64GRUBackward(SB), 0, $88-8
 	MOVD (Args_Operands+10*Operand__size+Operand_Data+0)(R0), R5
 	MOVD R5, 88(RSP)
 row:
-	BEGIN_PASS_36
+	BEGIN_PASS_38
 	WORD $0x4e64d467 /* FADD V7 */
 	WORD $0x4ee2d4a3 /* FSUB V3 */
 	WORD $0x6e63dce4 /* FMUL V4 */
@@ -21063,15 +21653,15 @@ effects1:
 	ADD R2<<0, R5, R23
 	VST1.P V0.D[0], 8(R23)
 done1:
-	NEXT_ROW_10
+	NEXT_ROW_11
 	RET
 
 TEXT ·neonF64SGD(SB), 0, $16-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_8
+	BEGIN_9
 row:
-	BEGIN_PASS_37
+	BEGIN_PASS_39
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V2.D2]
 	WORD $0x6e60dc43 /* FMUL V3 */
@@ -21098,7 +21688,7 @@ partial1:
 	ADD R2<<0, R5, R23
 	VLD1.P 8(R23), V1.D[0]
 	B body1
-	END_PARTIAL_11
+	END_PARTIAL_12
 done1:
 	NEXT_ROW_1
 	RET
@@ -21106,9 +21696,9 @@ done1:
 TEXT ·neonF64Momentum(SB), 0, $24-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V3.D2]
 	WORD $0x6e60dc64 /* FMUL V4 */
@@ -21142,7 +21732,7 @@ row:
 	VFMLA V1.D2, V2.D2, V0.D2
 	END_WHOLE_22
 	BEGIN_PARTIAL_21
-	END_PARTIAL_20
+	END_PARTIAL_22
 done1:
 	NEXT_ROW_2
 	RET
@@ -21150,9 +21740,9 @@ done1:
 TEXT ·neonF64Adam(SB), 0, $32-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V4.D2]
 	WORD $0x6e60dc85 /* FMUL V5 */
@@ -21220,9 +21810,9 @@ done1:
 TEXT ·neonF64RMSProp(SB), 0, $24-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_9
+	BEGIN_10
 row:
-	BEGIN_PASS_38
+	BEGIN_PASS_40
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V3.D2]
 	WORD $0x6e60dc64 /* FMUL V4 */
@@ -21256,7 +21846,7 @@ row:
 	VFMLA V2.D2, V1.D2, V0.D2
 	END_WHOLE_22
 	BEGIN_PARTIAL_21
-	END_PARTIAL_20
+	END_PARTIAL_22
 done1:
 	NEXT_ROW_2
 	RET
@@ -21264,9 +21854,9 @@ done1:
 TEXT ·neonF64RMSPropMomentum(SB), 0, $32-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
-	BEGIN_10
+	BEGIN_11
 row:
-	BEGIN_PASS_39
+	BEGIN_PASS_41
 	ADD $(Args_Scalars+8), R0, R22
 	VLD1R (R22), [V4.D2]
 	WORD $0x6e60dc85 /* FMUL V5 */
@@ -21323,7 +21913,7 @@ done1:
 	NEXT_ROW_3
 	RET
 
-TEXT ·neonF64Tile1x24(SB), 0, $32-8
+TEXT ·neonF64Tile1x24(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -21370,6 +21960,7 @@ start:
 	VMOVI $0, V11.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -21409,8 +22000,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -21472,7 +22066,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile1x8(SB), 0, $32-8
+TEXT ·neonF64Tile1x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -21507,6 +22101,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -21530,8 +22125,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -21569,7 +22167,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile2x8(SB), 0, $32-8
+TEXT ·neonF64Tile2x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -21608,6 +22206,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -21637,8 +22236,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -21690,7 +22292,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile3x8(SB), 0, $32-8
+TEXT ·neonF64Tile3x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -21733,6 +22335,7 @@ start:
 	VMOVI $0, V11.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -21768,8 +22371,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -21835,7 +22441,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile4x8(SB), 0, $32-8
+TEXT ·neonF64Tile4x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -21882,6 +22488,7 @@ start:
 	VMOVI $0, V15.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -21923,8 +22530,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22004,7 +22614,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile5x8(SB), 0, $32-8
+TEXT ·neonF64Tile5x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -22055,6 +22665,7 @@ start:
 	VMOVI $0, V19.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -22063,6 +22674,53 @@ tap:
 	MOVD (Tap_B+0)(R3), R1
 	ADD R1<<0, R4, R4
 	MOVD (TileArgs_Depth+0)(R0), R1
+	MOVD (TileArgs_AheadStep+0)(R0), R2
+	CMP $0, R2
+	BEQ step
+	MOVD (TileArgs_Ahead+0)(R0), R10
+	ADD R9<<0, R10, R10
+ahead:
+	FMOVQ 0(R4), F21
+	FMOVQ 16(R4), F22
+	FMOVQ 32(R4), F23
+	FMOVQ 48(R4), F24
+	VLD1R (R9), [V20.D2]
+	VFMLA V21.D2, V20.D2, V0.D2
+	VFMLA V22.D2, V20.D2, V1.D2
+	VFMLA V23.D2, V20.D2, V2.D2
+	VFMLA V24.D2, V20.D2, V3.D2
+	ADD R7<<0, R9, R22
+	VLD1R (R22), [V20.D2]
+	VFMLA V21.D2, V20.D2, V4.D2
+	VFMLA V22.D2, V20.D2, V5.D2
+	VFMLA V23.D2, V20.D2, V6.D2
+	VFMLA V24.D2, V20.D2, V7.D2
+	ADD R7<<1, R9, R22
+	VLD1R (R22), [V20.D2]
+	VFMLA V21.D2, V20.D2, V8.D2
+	VFMLA V22.D2, V20.D2, V9.D2
+	VFMLA V23.D2, V20.D2, V10.D2
+	VFMLA V24.D2, V20.D2, V11.D2
+	ADD R8<<0, R9, R22
+	VLD1R (R22), [V20.D2]
+	VFMLA V21.D2, V20.D2, V12.D2
+	VFMLA V22.D2, V20.D2, V13.D2
+	VFMLA V23.D2, V20.D2, V14.D2
+	VFMLA V24.D2, V20.D2, V15.D2
+	ADD R7<<2, R9, R22
+	VLD1R (R22), [V20.D2]
+	VFMLA V21.D2, V20.D2, V16.D2
+	VFMLA V22.D2, V20.D2, V17.D2
+	VFMLA V23.D2, V20.D2, V18.D2
+	VFMLA V24.D2, V20.D2, V19.D2
+	PRFM (R10), PLDL2KEEP
+	ADD R2<<0, R10, R10
+	ADD R6<<0, R9, R9
+	ADD R5<<0, R4, R4
+	ADD $-1, R1, R1
+	CMP $0, R1
+	BNE ahead
+	B stepped
 step:
 	FMOVQ 0(R4), F21
 	FMOVQ 16(R4), F22
@@ -22102,8 +22760,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22197,7 +22858,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile6x8(SB), 0, $32-8
+TEXT ·neonF64Tile6x8(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -22252,6 +22913,7 @@ start:
 	VMOVI $0, V23.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -22262,6 +22924,59 @@ tap:
 	ADD R7<<2, R9, R10
 	ADD R7<<0, R10, R10
 	MOVD (TileArgs_Depth+0)(R0), R1
+	MOVD (TileArgs_AheadStep+0)(R0), R2
+	CMP $0, R2
+	BEQ step
+	MOVD (TileArgs_Ahead+0)(R0), R11
+	ADD R9<<0, R11, R11
+ahead:
+	FMOVQ 0(R4), F25
+	FMOVQ 16(R4), F26
+	FMOVQ 32(R4), F27
+	FMOVQ 48(R4), F28
+	VLD1R (R9), [V24.D2]
+	VFMLA V25.D2, V24.D2, V0.D2
+	VFMLA V26.D2, V24.D2, V1.D2
+	VFMLA V27.D2, V24.D2, V2.D2
+	VFMLA V28.D2, V24.D2, V3.D2
+	ADD R7<<0, R9, R22
+	VLD1R (R22), [V24.D2]
+	VFMLA V25.D2, V24.D2, V4.D2
+	VFMLA V26.D2, V24.D2, V5.D2
+	VFMLA V27.D2, V24.D2, V6.D2
+	VFMLA V28.D2, V24.D2, V7.D2
+	ADD R7<<1, R9, R22
+	VLD1R (R22), [V24.D2]
+	VFMLA V25.D2, V24.D2, V8.D2
+	VFMLA V26.D2, V24.D2, V9.D2
+	VFMLA V27.D2, V24.D2, V10.D2
+	VFMLA V28.D2, V24.D2, V11.D2
+	ADD R8<<0, R9, R22
+	VLD1R (R22), [V24.D2]
+	VFMLA V25.D2, V24.D2, V12.D2
+	VFMLA V26.D2, V24.D2, V13.D2
+	VFMLA V27.D2, V24.D2, V14.D2
+	VFMLA V28.D2, V24.D2, V15.D2
+	ADD R7<<2, R9, R22
+	VLD1R (R22), [V24.D2]
+	VFMLA V25.D2, V24.D2, V16.D2
+	VFMLA V26.D2, V24.D2, V17.D2
+	VFMLA V27.D2, V24.D2, V18.D2
+	VFMLA V28.D2, V24.D2, V19.D2
+	VLD1R (R10), [V24.D2]
+	VFMLA V25.D2, V24.D2, V20.D2
+	VFMLA V26.D2, V24.D2, V21.D2
+	VFMLA V27.D2, V24.D2, V22.D2
+	VFMLA V28.D2, V24.D2, V23.D2
+	PRFM (R11), PLDL2KEEP
+	ADD R2<<0, R11, R11
+	ADD R6<<0, R9, R9
+	ADD R6<<0, R10, R10
+	ADD R5<<0, R4, R4
+	ADD $-1, R1, R1
+	CMP $0, R1
+	BNE ahead
+	B stepped
 step:
 	FMOVQ 0(R4), F25
 	FMOVQ 16(R4), F26
@@ -22307,8 +23022,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22416,7 +23134,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile1x4(SB), 0, $32-8
+TEXT ·neonF64Tile1x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -22449,6 +23167,7 @@ start:
 	VMOVI $0, V1.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -22468,8 +23187,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22501,7 +23223,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile2x4(SB), 0, $32-8
+TEXT ·neonF64Tile2x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -22536,6 +23258,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -22559,8 +23282,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22600,7 +23326,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile3x4(SB), 0, $32-8
+TEXT ·neonF64Tile3x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -22637,6 +23363,7 @@ start:
 	VMOVI $0, V5.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -22664,8 +23391,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22713,7 +23443,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile4x4(SB), 0, $32-8
+TEXT ·neonF64Tile4x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -22752,6 +23482,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -22783,8 +23514,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22840,7 +23574,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile5x4(SB), 0, $32-8
+TEXT ·neonF64Tile5x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -22881,6 +23615,7 @@ start:
 	VMOVI $0, V9.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -22916,8 +23651,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -22981,7 +23719,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile6x4(SB), 0, $32-8
+TEXT ·neonF64Tile6x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23024,6 +23762,7 @@ start:
 	VMOVI $0, V11.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23065,8 +23804,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23138,7 +23880,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile7x4(SB), 0, $32-8
+TEXT ·neonF64Tile7x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23183,6 +23925,7 @@ start:
 	VMOVI $0, V13.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23228,8 +23971,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23309,7 +24055,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile8x4(SB), 0, $32-8
+TEXT ·neonF64Tile8x4(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23356,6 +24102,7 @@ start:
 	VMOVI $0, V15.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23405,8 +24152,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23494,7 +24244,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile1x2(SB), 0, $32-8
+TEXT ·neonF64Tile1x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23526,6 +24276,7 @@ start:
 	VMOVI $0, V0.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23543,8 +24294,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23573,7 +24327,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile2x2(SB), 0, $32-8
+TEXT ·neonF64Tile2x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23606,6 +24360,7 @@ start:
 	VMOVI $0, V1.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23626,8 +24381,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23661,7 +24419,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile3x2(SB), 0, $32-8
+TEXT ·neonF64Tile3x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23695,6 +24453,7 @@ start:
 	VMOVI $0, V2.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23718,8 +24477,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23758,7 +24520,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile4x2(SB), 0, $32-8
+TEXT ·neonF64Tile4x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23793,6 +24555,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23819,8 +24582,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23864,7 +24630,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile5x2(SB), 0, $32-8
+TEXT ·neonF64Tile5x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -23900,6 +24666,7 @@ start:
 	VMOVI $0, V4.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -23929,8 +24696,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -23979,7 +24749,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile6x2(SB), 0, $32-8
+TEXT ·neonF64Tile6x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -24016,6 +24786,7 @@ start:
 	VMOVI $0, V5.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24050,8 +24821,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24105,7 +24879,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile7x2(SB), 0, $32-8
+TEXT ·neonF64Tile7x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -24143,6 +24917,7 @@ start:
 	VMOVI $0, V6.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24180,8 +24955,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24240,7 +25018,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile8x2(SB), 0, $32-8
+TEXT ·neonF64Tile8x2(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_A+0)(R0), R3
@@ -24279,6 +25057,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24319,8 +25098,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24384,7 +25166,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile1x1(SB), 0, $32-8
+TEXT ·neonF64Tile1x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -24421,6 +25203,7 @@ start:
 	VMOVI $0, V0.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24440,8 +25223,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24473,7 +25259,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile2x1(SB), 0, $32-8
+TEXT ·neonF64Tile2x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -24511,6 +25297,7 @@ start:
 	VMOVI $0, V1.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24533,8 +25320,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24574,7 +25364,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile3x1(SB), 0, $32-8
+TEXT ·neonF64Tile3x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -24613,6 +25403,7 @@ start:
 	VMOVI $0, V2.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24638,8 +25429,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24687,7 +25481,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile4x1(SB), 0, $32-8
+TEXT ·neonF64Tile4x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -24727,6 +25521,7 @@ start:
 	VMOVI $0, V3.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24755,8 +25550,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24812,7 +25610,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile5x1(SB), 0, $32-8
+TEXT ·neonF64Tile5x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -24853,6 +25651,7 @@ start:
 	VMOVI $0, V4.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -24884,8 +25683,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -24949,7 +25751,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile6x1(SB), 0, $32-8
+TEXT ·neonF64Tile6x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -24991,6 +25793,7 @@ start:
 	VMOVI $0, V5.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -25027,8 +25830,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -25100,7 +25906,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile7x1(SB), 0, $32-8
+TEXT ·neonF64Tile7x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -25143,6 +25949,7 @@ start:
 	VMOVI $0, V6.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -25182,8 +25989,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22
@@ -25263,7 +26073,7 @@ step:
 	BNE tile
 	RET
 
-TEXT ·neonF64Tile8x1(SB), 0, $32-8
+TEXT ·neonF64Tile8x1(SB), 0, $40-8
 	MOVD a+0(FP), R0
 	MOVD $constants<>(SB), R20
 	MOVD (TileArgs_Cols+0)(R0), R1
@@ -25307,6 +26117,7 @@ start:
 	VMOVI $0, V7.B16
 	MOVD (TileArgs_Taps+0)(R0), R3
 	MOVD (TileArgs_TapCount+0)(R0), R2
+	MOVD R2, 40(RSP)
 tap:
 	MOVD 8(RSP), R9
 	MOVD (Tap_A+0)(R3), R1
@@ -25349,8 +26160,11 @@ step:
 	ADD $-1, R1, R1
 	CMP $0, R1
 	BNE step
+stepped:
 	ADD $(Tap__size+0), R3, R3
+	MOVD 40(RSP), R2
 	ADD $-1, R2, R2
+	MOVD R2, 40(RSP)
 	CMP $0, R2
 	BNE tap
 	ADD $(TileArgs_Alpha+0), R0, R22

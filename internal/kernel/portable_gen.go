@@ -111,7 +111,9 @@ func portableRows[T float]() *Set {
 			LayerNorm:                      goLayerNorm[T],
 			LayerNormBackward:              goLayerNormBackward[T],
 			MaxPool:                        goMaxPool[T],
+			MaxPoolMore:                    goMaxPoolMore[T],
 			MaxPoolBackward:                goMaxPoolBackward[T],
+			MaxPoolBackwardAdd:             goMaxPoolBackwardAdd[T],
 			LSTM:                           goLSTM[T],
 			LSTMBackward:                   goLSTMBackward[T],
 			GRU:                            goGRU[T],
@@ -1891,19 +1893,66 @@ func goMaxPool[T float](a *Args) {
 	for row := range a.Rows {
 		p0, _ := rowOf(a, 0, row)
 		p1, _ := rowOf(a, 1, row)
-		p2, step2 := rowOf(a, 2, row)
-		p3, step3 := rowOf(a, 3, row)
-		p4, step4 := rowOf(a, 4, row)
+		p2, _ := rowOf(a, 2, row)
+		p3, _ := rowOf(a, 3, row)
+		p4, _ := rowOf(a, 4, row)
+		p5, _ := rowOf(a, 5, row)
 		for i := range a.Cols {
-			v1 := *at[T](p2, i*step2)
-			v2 := *at[T](p3, i*step3)
-			v3 := *at[T](p4, i*step4)
-			v4 := pick(v3 > v1, v3, v1)
-			v5 := pick(v3 == v3, v4, v3)
-			v6 := pick(v1 < v3, scalar[T](a, 0), v2)
-			v7 := pick(v3 == v3, v6, scalar[T](a, 0))
-			*at[T](p0, i*size[T]()) = v5
-			*at[T](p1, i*size[T]()) = v7
+			v1 := *at[T](p2, i*size[T]())
+			v2 := *at[T](p3, i*size[T]())
+			v3 := *at[T](p4, i*size[T]())
+			v4 := *at[T](p5, i*size[T]())
+			v5 := pick(v2 > v1, v2, v1)
+			v6 := pick(v2 == v2, v5, v2)
+			v7 := pick(v1 < v2, scalar[T](a, 1), scalar[T](a, 0))
+			v8 := pick(v2 == v2, v7, scalar[T](a, 1))
+			v9 := pick(v3 > v6, v3, v6)
+			v10 := pick(v3 == v3, v9, v3)
+			v11 := pick(v6 < v3, scalar[T](a, 2), v8)
+			v12 := pick(v3 == v3, v11, scalar[T](a, 2))
+			v13 := pick(v4 > v10, v4, v10)
+			v14 := pick(v4 == v4, v13, v4)
+			v15 := pick(v10 < v4, scalar[T](a, 3), v12)
+			v16 := pick(v4 == v4, v15, scalar[T](a, 3))
+			*at[T](p0, i*size[T]()) = v14
+			*at[T](p1, i*size[T]()) = v16
+		}
+	}
+}
+
+func goMaxPoolMore[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, _ := rowOf(a, 1, row)
+		p2, _ := rowOf(a, 2, row)
+		p3, _ := rowOf(a, 3, row)
+		p4, _ := rowOf(a, 4, row)
+		p5, _ := rowOf(a, 5, row)
+		for i := range a.Cols {
+			v1 := *at[T](p0, i*size[T]())
+			v2 := *at[T](p1, i*size[T]())
+			v3 := *at[T](p2, i*size[T]())
+			v4 := *at[T](p3, i*size[T]())
+			v5 := *at[T](p4, i*size[T]())
+			v6 := *at[T](p5, i*size[T]())
+			v7 := pick(v3 > v1, v3, v1)
+			v8 := pick(v3 == v3, v7, v3)
+			v9 := pick(v1 < v3, scalar[T](a, 0), v2)
+			v10 := pick(v3 == v3, v9, scalar[T](a, 0))
+			v11 := pick(v4 > v8, v4, v8)
+			v12 := pick(v4 == v4, v11, v4)
+			v13 := pick(v8 < v4, scalar[T](a, 1), v10)
+			v14 := pick(v4 == v4, v13, scalar[T](a, 1))
+			v15 := pick(v5 > v12, v5, v12)
+			v16 := pick(v5 == v5, v15, v5)
+			v17 := pick(v12 < v5, scalar[T](a, 2), v14)
+			v18 := pick(v5 == v5, v17, scalar[T](a, 2))
+			v19 := pick(v6 > v16, v6, v16)
+			v20 := pick(v6 == v6, v19, v6)
+			v21 := pick(v16 < v6, scalar[T](a, 3), v18)
+			v22 := pick(v6 == v6, v21, scalar[T](a, 3))
+			*at[T](p0, i*size[T]()) = v20
+			*at[T](p1, i*size[T]()) = v22
 		}
 	}
 }
@@ -1911,15 +1960,28 @@ func goMaxPool[T float](a *Args) {
 func goMaxPoolBackward[T float](a *Args) {
 	for row := range a.Rows {
 		p0, _ := rowOf(a, 0, row)
-		p1, step1 := rowOf(a, 1, row)
-		p2, step2 := rowOf(a, 2, row)
-		p3, step3 := rowOf(a, 3, row)
+		p1, _ := rowOf(a, 1, row)
+		p2, _ := rowOf(a, 2, row)
 		for i := range a.Cols {
-			v1 := *at[T](p3, i*step3)
-			v2 := *at[T](p2, i*step2)
-			v3 := *at[T](p1, i*step1)
+			v1 := *at[T](p2, i*size[T]())
+			v2 := *at[T](p1, i*size[T]())
+			v3 := pick(v1 == scalar[T](a, 0), v2, T(0))
+			*at[T](p0, i*size[T]()) = v3
+		}
+	}
+}
+
+func goMaxPoolBackwardAdd[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, _ := rowOf(a, 1, row)
+		p2, _ := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p2, i*size[T]())
+			v2 := *at[T](p1, i*size[T]())
+			v3 := *at[T](p0, i*size[T]())
 			v4 := pick(v1 == scalar[T](a, 0), v2, T(0))
-			v5 := v4 + v3
+			v5 := v3 + v4
 			*at[T](p0, i*size[T]()) = v5
 		}
 	}

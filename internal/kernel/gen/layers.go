@@ -10,8 +10,10 @@ func layerKernels() []description {
 		}),
 		named("LayerNorm", "Operands: out, x, 3 statistics a row, weight, bias. Scalars: n, centre (0 for RMSNorm), ε.", layerNorm),
 		named("LayerNormBackward", "dx = addend + …; adds to dWeight and dBias. Operands: dx, x, statistics, weight, dy, dWeight, dBias, addend. Scalars: n, centre.", layerNormBackward),
-		named("MaxPool", "Takes x where it beats best. Operands: best, its tap, previous best, its tap, x; the inputs may repeat. Scalars: x's tap.", maxPool),
-		named("MaxPoolBackward", "dx = addend + dy where chosen is the tap. Operands: dx, addend, dy, chosen; the inputs may repeat. Scalars: tap.", maxPoolBackward),
+		named("MaxPool", "The best of four taps. Operands: best, its tap, 4 of x. Scalars: their 4 taps.", maxPool(false)),
+		named("MaxPoolMore", "MaxPool, with what best holds as a fifth tap before the others.", maxPool(true)),
+		named("MaxPoolBackward", "dx = dy where chosen is the tap. Operands: dx, dy, chosen. Scalars: tap.", maxPoolBackward((*operand).store)),
+		named("MaxPoolBackwardAdd", "MaxPoolBackward, adding to dx.", maxPoolBackward((*operand).addTo)),
 		named("LSTM", "Activates the gates in place. Operands: i, f, g, o, previous c, c, h.", lstm),
 		named("LSTMBackward", "Operands: i, f, g, o, their 4 gradients, previous c, c, dc (updated), dh, dy.", lstmBackward),
 		named("GRU", "Replaces the hidden parts of r and z by the gates. Operands: hidden r, z, n, input r, z, n, previous h, candidate, h.", gru),
@@ -67,18 +69,32 @@ func layerNormBackward(p *program) {
 }
 
 // maxPool keeps the first of equal values and the last NaN, as PyTorch does.
-func maxPool(p *program) {
-	best, chosen, tap := p.operand(), p.operand(), p.scalar()
-	p.each(func() {
-		old, oldTap, x := p.repeatable().load(), p.repeatable().load(), p.repeatable().load()
-		best.store(x.ifNaN(x, old.atLeast(x)))
-		chosen.store(x.ifNaN(tap, old.ifLess(x, tap, oldTap)))
-	})
+func maxPool(more bool) func(*program) {
+	return func(p *program) {
+		best, chosen := p.operand(), p.operand()
+		p.each(func() {
+			var value, tap vec
+			if more {
+				value, tap = best.load(), chosen.load()
+			}
+			for i, o := range p.several(4) {
+				if x, own := o.load(), p.scalar(); i == 0 && !more {
+					value, tap = x, own
+				} else {
+					value, tap = x.ifNaN(x, value.atLeast(x)), x.ifNaN(own, value.ifLess(x, own, tap))
+				}
+			}
+			best.store(value)
+			chosen.store(tap)
+		})
+	}
 }
 
-func maxPoolBackward(p *program) {
-	dx, addend, dy, chosen, tap := p.operand(), p.repeatable(), p.repeatable(), p.repeatable(), p.scalar()
-	p.each(func() { dx.store(chosen.load().ifEqual(tap, dy.load(), p.num(0)).add(addend.load())) })
+func maxPoolBackward(write func(*operand, vec)) func(*program) {
+	return func(p *program) {
+		dx, dy, chosen, tap := p.operand(), p.operand(), p.operand(), p.scalar()
+		p.each(func() { write(dx, chosen.load().ifEqual(tap, dy.load(), p.num(0))) })
+	}
 }
 
 func sigmoidSlopeAt(y vec) vec { return y.mul(y.p.num(1).sub(y)) }

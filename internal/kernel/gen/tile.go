@@ -3,7 +3,7 @@ package main
 // The integer registers of a matrix tile.
 const (
 	depthLeft = firstFree + iota
-	tapsLeft
+	spareInt
 	tap
 	bRow
 	bStride
@@ -19,6 +19,7 @@ const (
 	slotC
 	slotD
 	slotRepeat
+	slotTaps
 	tileSlots
 )
 
@@ -67,10 +68,7 @@ func writeTile(m machine, name string, shape tileShape) {
 	m.multiplyInt(bRow, t.rows)
 	m.pointAt(tap, at(tap).indexed(bRow, 1))
 	m.storeInt(tap, slot(slotA))
-	m.loadInt(tap, slot(slotRepeat))
-	m.pointAt(tap, at(tap).plus(-1))
-	m.storeInt(tap, slot(slotRepeat))
-	m.branchOn(tap, "NE", 0, "tile")
+	countDownSlot(m, slotRepeat, tap, "tile")
 	m.leave()
 }
 
@@ -97,7 +95,8 @@ func (t tileWriter) elementOfA(row int) address {
 func (t tileWriter) multiply() {
 	bases := gpr((t.rows + 4) / 5)
 	t.loadInt(tap, field("TileArgs_Taps"))
-	t.loadInt(tapsLeft, field("TileArgs_TapCount"))
+	t.loadInt(spareInt, field("TileArgs_TapCount"))
+	t.storeInt(spareInt, slot(slotTaps))
 	t.info().label("tap")
 	for _, start := range []struct {
 		register gpr
@@ -114,16 +113,44 @@ func (t tileWriter) multiply() {
 	}
 	t.loadInt(depthLeft, field("TileArgs_Depth"))
 
-	t.info().label("step")
-	t.step()
-	for base := aRows; base < aRows+bases; base++ {
-		t.pointAt(base, at(base).indexed(aStep, 1))
+	steps := func(label string, also func()) {
+		t.info().label(label)
+		t.step()
+		also()
+		for base := aRows; base < aRows+bases; base++ {
+			t.pointAt(base, at(base).indexed(aStep, 1))
+		}
+		t.pointAt(bRow, at(bRow).indexed(bStride, 1))
+		countDown(t, depthLeft, label)
 	}
-	t.pointAt(bRow, at(bRow).indexed(bStride, 1))
-	countDown(t, depthLeft, "step")
+	if ahead := aRows + bases; t.looksAhead() {
+		t.loadInt(spareInt, field("TileArgs_AheadStep"))
+		t.branchOn(spareInt, "EQ", 0, "step")
+		t.loadInt(ahead, field("TileArgs_Ahead"))
+		t.pointAt(ahead, at(ahead).indexed(aRows, 1))
+		steps("ahead", func() {
+			t.prefetch(at(ahead))
+			t.pointAt(ahead, at(ahead).indexed(spareInt, 1))
+		})
+		t.jump("stepped")
+	}
+	steps("step", func() {})
+	t.info().label("stepped")
 
 	t.pointAt(tap, address{base: tap, field: "Tap__size"})
-	countDown(t, tapsLeft, "tap")
+	countDownSlot(t, slotTaps, spareInt, "tap")
+}
+
+// looksAhead picks the tiles that do the bulk of large products.
+func (t tileWriter) looksAhead() bool {
+	return t.vectors >= 2 && t.rows >= 3 && t.rows <= 6 && (t.rows+1)*t.vectors*4 >= t.info().registers*3
+}
+
+func countDownSlot(m machine, counter int, through gpr, label string) {
+	m.loadInt(through, slot(counter))
+	m.pointAt(through, at(through).plus(-1))
+	m.storeInt(through, slot(counter))
+	m.branchOn(through, "NE", 0, label)
 }
 
 // step adds one column of A times one row of B.
@@ -150,7 +177,7 @@ func (t tileWriter) step() {
 
 // finish stores Alpha·sum + D, and leaves C and D at the next tile.
 func (t tileWriter) finish() {
-	c, d, cStride, dStride := tap, bRow, tapsLeft, depthLeft
+	c, d, cStride, dStride := tap, bRow, spareInt, depthLeft
 	alpha, value := t.spare(0), t.spare(1)
 	t.broadcast(alpha, field("TileArgs_Alpha"))
 	t.loadInt(c, slot(slotC))
