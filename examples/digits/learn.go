@@ -74,6 +74,9 @@ func (n network) learn(ctx context.Context, s settings, training data.Dataset, c
 		config.Progress = console.Out // epochs long enough for a bar
 	} else {
 		config.OnEpoch = n.reporter(ctx, console, config.Epochs, training)
+		if _, err := os.Stat(s.resume); err == nil {
+			console.Printf("resuming from %s\n", s.resume)
+		}
 	}
 	began := time.Now()
 	history, err := train.Fit(ctx, config)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/backtape/backtape/autodiff"
 	"github.com/backtape/backtape/nn/data"
@@ -67,6 +68,8 @@ func designFor(table *data.Table, s settings) (d design, err error) {
 	if d.Features == nil {
 		return d, errors.New("no column is left to learn from")
 	}
+	// The same columns in another order give the same model.
+	slices.SortFunc(d.Features, func(a, b column) int { return strings.Compare(strings.ToLower(a.Name), strings.ToLower(b.Name)) })
 	d.Hidden = s.hidden
 	if s.task == "regress" {
 		d.Target = column{Name: s.target}

@@ -19,7 +19,7 @@ import (
 // Console is where a command writes: results to Out, and remarks that a pipe should not carry to Err.
 type Console struct{ Out, Err io.Writer }
 
-// Printf writes to Out. A closed pipe is no reason to lose a run, so it ignores errors.
+// Printf writes to Out, and ignores errors as fmt.Printf's callers do.
 func (c Console) Printf(format string, args ...any) { _, _ = fmt.Fprintf(c.Out, format, args...) }
 
 // Logf writes to Err.
