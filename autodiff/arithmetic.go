@@ -5,53 +5,53 @@ import ew "github.com/backtape/backtape/internal/elementwise"
 // Scalar arithmetic states its partial derivatives here, so that it compiles to one call.
 
 // Add returns x + y.
-func (x Scalar) Add(y Scalar) Scalar { return x.record(y, ew.Add, x.value+y.value, 1, 1) }
+func (x Scalar) Add(y Scalar) Scalar { return x.r.record(y.r, ew.Add, x.id, y.id, x.value+y.value, 1, 1) }
 
 // Add returns x + y.
 func (x Tensor) Add(y Tensor) Tensor { return apply(ew.Add, x, y) }
 
 // Sub returns x − y.
-func (x Scalar) Sub(y Scalar) Scalar { return x.record(y, ew.Sub, x.value-y.value, 1, -1) }
+func (x Scalar) Sub(y Scalar) Scalar { return x.r.record(y.r, ew.Sub, x.id, y.id, x.value-y.value, 1, -1) }
 
 // Sub returns x − y.
 func (x Tensor) Sub(y Tensor) Tensor { return apply(ew.Sub, x, y) }
 
 // Mul returns x·y.
-func (x Scalar) Mul(y Scalar) Scalar { return x.record(y, ew.Mul, x.value*y.value, y.value, x.value) }
+func (x Scalar) Mul(y Scalar) Scalar { return x.r.record(y.r, ew.Mul, x.id, y.id, x.value*y.value, y.value, x.value) }
 
 // Mul returns x·y.
 func (x Tensor) Mul(y Tensor) Tensor { return apply(ew.Mul, x, y) }
 
 // Div returns x/y.
 func (x Scalar) Div(y Scalar) Scalar {
-	return x.record(y, ew.Div, x.value/y.value, 1/y.value, -x.value/y.value/y.value)
+	return x.r.record(y.r, ew.Div, x.id, y.id, x.value/y.value, 1/y.value, -x.value/y.value/y.value)
 }
 
 // Div returns x/y.
 func (x Tensor) Div(y Tensor) Tensor { return apply(ew.Div, x, y) }
 
 // Neg returns −x.
-func (x Scalar) Neg() Scalar { return x.record(Scalar{r: x.r}, ew.Neg, -x.value, -1, 0) }
+func (x Scalar) Neg() Scalar { return x.r.record(x.r, ew.Neg, x.id, 0, -x.value, -1, 0) }
 
 // Neg returns −x.
 func (x Tensor) Neg() Tensor { return apply(ew.Neg, x) }
 
 // Square returns x².
 func (x Scalar) Square() Scalar {
-	return x.record(Scalar{r: x.r}, ew.Square, x.value*x.value, 2*x.value, 0)
+	return x.r.record(x.r, ew.Square, x.id, 0, x.value*x.value, 2*x.value, 0)
 }
 
 // Square returns x².
 func (x Tensor) Square() Tensor { return apply(ew.Square, x) }
 
 // AddConst returns x + c.
-func (x Scalar) AddConst(c float64) Scalar { return x.record(Scalar{r: x.r}, ew.Add, x.value+c, 1, c) }
+func (x Scalar) AddConst(c float64) Scalar { return x.r.record(x.r, ew.Add, x.id, 0, x.value+c, 1, c) }
 
 // AddConst returns x + c.
 func (x Tensor) AddConst(c float64) Tensor { return x.withConstant(ew.Add, c) }
 
 // Scale returns c·x.
-func (x Scalar) Scale(c float64) Scalar { return x.record(Scalar{r: x.r}, ew.Mul, x.value*c, c, c) }
+func (x Scalar) Scale(c float64) Scalar { return x.r.record(x.r, ew.Mul, x.id, 0, x.value*c, c, c) }
 
 // Scale returns c·x.
 func (x Tensor) Scale(c float64) Tensor { return x.withConstant(ew.Mul, c) }

@@ -34,8 +34,7 @@ func (t *Tape) scalarLeaf(op scalarOp, v float64) Scalar {
 	if t == nil || t.current == nil {
 		return t.pushScalar(scalarNode{links: linksOf(op, 0, 0), value: v})
 	}
-	none := Scalar{r: t.current}
-	return none.record(none, op, v, 0, 0)
+	return t.current.record(t.current, op, 0, 0, v, 0, 0)
 }
 
 func (x Scalar) tape(op string) *Tape {
@@ -77,7 +76,9 @@ func (x Scalar) Value() float64 {
 // is zero if the root does not depend on x. Grad panics before Backward and for a constant.
 func (x Scalar) Grad() float64 {
 	t := x.tape("Grad")
-	t.readGradients()
+	if !t.last.read {
+		t.readGradients()
+	}
 	x.mustVary("Grad")
 	if int(x.id) >= len(t.adjoints) {
 		return 0
@@ -123,12 +124,12 @@ func (x Scalar) unary(f elementwise.Func) Scalar { return x.withConstant(f, 0) }
 
 func (x Scalar) withConstant(f elementwise.Func, c float64) Scalar {
 	value := f.Eval(x.value, c)
-	return x.record(Scalar{r: x.r}, f, value, f.Slope(0, x.value, c, value), c)
+	return x.r.record(x.r, f, x.id, 0, value, f.Slope(0, x.value, c, value), c)
 }
 
 func (x Scalar) binary(f elementwise.Func, y Scalar) Scalar {
 	value := f.Eval(x.value, y.value)
-	return x.record(y, f, value, f.Slope(0, x.value, y.value, value), f.Slope(1, x.value, y.value, value))
+	return x.r.record(y.r, f, x.id, y.id, value, f.Slope(0, x.value, y.value, value), f.Slope(1, x.value, y.value, value))
 }
 
 // newTerms makes room for the operands of an n-ary node on the tape of xs.
@@ -158,7 +159,7 @@ func extend[T any](s []T, count int) []T {
 
 // nary records a node over the last count terms.
 func (r *recording) nary(op scalarOp, count int, value, db float64) Scalar {
-	return Scalar{r: r, id: uint32(len(r.tape.termIDs) - count)}.record(Scalar{r: r, id: uint32(count)}, op, value, 0, db)
+	return r.record(r, op, uint32(len(r.tape.termIDs)-count), uint32(count), value, 0, db)
 }
 
 // Sum returns the sum of at least one Scalar, as a single node.

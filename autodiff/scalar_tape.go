@@ -1,7 +1,9 @@
 package autodiff
 
 import (
+	"math"
 	"math/bits"
+	"unsafe"
 
 	"github.com/backtape/backtape/internal/backend"
 	"github.com/backtape/backtape/internal/elementwise"
@@ -136,21 +138,23 @@ func (t *Tape) pushScalar(n scalarNode) Scalar {
 	return x
 }
 
-// record appends an op on x and y. For an op on x alone, y is x with id 0.
-func (x Scalar) record(y Scalar, op scalarOp, value, da, db float64) Scalar {
-	r := x.r
-	if r == nil || r != y.r || uint(r.used) >= uint(len(r.room)) {
-		return x.recordSlowly(y.r, scalarNode{linksOf(op, x.id, y.id), da, db, value})
+// record appends an op whose operands are on r and on other, which must be the same.
+// Its arguments are plain values, as Go would store a Scalar on the stack at every call.
+func (r *recording) record(other *recording, op scalarOp, a, b uint32, value, da, db float64) Scalar {
+	links := linksOf(op, a, b)
+	if r == nil || r != other || uint(r.used) >= uint(len(r.room)) {
+		return r.recordSlowly(other, links, value, da, db)
 	}
 	used := r.used
-	r.room[used] = scalarNode{linksOf(op, x.id, y.id), da, db, value}
+	r.room[used] = scalarNode{links, da, db, value}
 	r.used = used + 1
 	return Scalar{r, r.first + uint32(used), value}
 }
 
-func (x Scalar) recordSlowly(other *recording, n scalarNode) Scalar {
+func (r *recording) recordSlowly(other *recording, links uint64, value, da, db float64) Scalar {
+	n := scalarNode{links, da, db, value}
 	name := scalarOpName(n.op())
-	t := x.tape(name)
+	t := Scalar{r: r}.tape(name)
 	t.ownScalar(name, Scalar{r: other})
 	return t.pushScalar(n)
 }
@@ -216,18 +220,34 @@ func (t *Tape) sweepScalars(from, to int) {
 // special care. It returns that one and those before it. The loop makes no
 // calls, so that it stays in registers.
 func sweepPlain(nodes []scalarNode, adjoints []float64, start int) []scalarNode {
-	own := adjoints[start:][:len(nodes)]
-	for i := len(nodes) - 1; i >= 0; i-- {
-		n, g := &nodes[i], own[i]
-		if op := n.op(); g == 0 || op-scalarInput < 2 {
+	// An operand's id is below its node's, so every index is inside adjoints.
+	base := unsafe.Pointer(unsafe.SliceData(adjoints))
+	adjoint := func(id uint64) *float64 { return (*float64)(unsafe.Add(base, id*8)) }
+	// Most nodes read the one before them, whose adjoint is passed on in a register.
+	previous, g := uint64(start+len(nodes)-1), adjoints[start+len(nodes)-1]
+	for i := len(nodes); i > 0; i-- {
+		previous--
+		n, next := &nodes[i-1], *adjoint(previous)
+		// One comparison of the bits finds 0, ±Inf and NaN.
+		if n.op() >= scalarInput || math.Float64bits(g)<<1-1 >= 0x7ff<<53-1 {
+			if g != 0 && n.op()-scalarInput >= 2 {
+				return nodes[:i]
+			}
+			g = next
 			continue
-		} else if op > scalarInput || g-g != 0 {
-			return nodes[:i+1]
 		}
-		adjoints[n.a()] += g * n.da
-		if b := n.b(); b != 0 {
-			adjoints[b] += g * n.db
+		a, b := n.links&idMask, n.links>>idBits&idMask
+		if a == previous {
+			next += g * n.da
+		} else {
+			*adjoint(a) += g * n.da
 		}
+		if b == previous {
+			next += g * n.db
+		} else if b != 0 {
+			*adjoint(b) += g * n.db
+		}
+		*adjoint(previous), g = next, next
 	}
 	return nil
 }

@@ -76,7 +76,7 @@ func definitions() [Count]definition {
 
 		Sigmoid:      unary("Sigmoid", sigmoid, slope(SigmoidSlope.of(x))),
 		SigmoidSlope: unary("SigmoidSlope", sigmoidSlope, slope(result.mul(Tanh.of(x.times(-0.5))))),
-		Softplus:     composite("Softplus", ReLU.of(x).add(Log1p.of(Exp.of(neg(Abs.of(x))))), slope(Sigmoid.of(x))),
+		Softplus:     unary("Softplus", softplus, slope(Sigmoid.of(x))),
 		ReLU:         unary("ReLU", func(x float64) float64 { return pick(x < 0, 0, x) }, unless(LessEqual.of(result, zero), gradient)),
 		LeakyReLU:    composite("LeakyReLU", x.mul(positive.add(rest.mul(y))), slope(positive.add(rest.mul(y))), slope(Keep.of(x, rest))),
 		ELU:          composite("ELU", ReLU.of(x).add(Expm1.of(AtMost.of(x, zero)).mul(y)), slope(positive.add(Keep.of(Exp.of(x).mul(y), rest))), nil),

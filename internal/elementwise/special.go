@@ -15,22 +15,6 @@ func pick(condition bool, a, b float64) float64 {
 func larger(x, y float64) float64  { return max(x, y) }
 func smaller(x, y float64) float64 { return min(x, y) }
 
-// exp avoids the early overflow of math.Exp on amd64.
-func exp(x float64) float64 {
-	if x > 709 {
-		return math.Exp(x-1) * math.E
-	}
-	return math.Exp(x)
-}
-
-// expm1 avoids the early overflow of math.Expm1.
-func expm1(x float64) float64 {
-	if x > 709 {
-		return exp(x)
-	}
-	return math.Expm1(x)
-}
-
 // log avoids the wrong results of math.Log for denormals on amd64.
 func log(x float64) float64 {
 	if x < 0x1p-1022 {
@@ -56,16 +40,6 @@ func cosh(x float64) float64 {
 		return math.Exp(x-2) * (math.E * math.E / 2)
 	}
 	return math.Cosh(x)
-}
-
-func sigmoid(x float64) float64 {
-	e := math.Exp(-math.Abs(x))
-	return pick(x < 0, e, 1) / (1 + e)
-}
-
-func sigmoidSlope(x float64) float64 {
-	e := math.Exp(-math.Abs(x))
-	return e / ((1 + e) * (1 + e))
 }
 
 func lgamma(x float64) float64 {

@@ -9,17 +9,30 @@ func tan(x float64) float64 { return sin(x) / cos(x) }
 
 // sinAfterQuarterTurns returns sin(x + turns·π/2), which plain computes without help.
 func sinAfterQuarterTurns(x float64, turns int64, plain func(float64) float64) float64 {
-	if size := math.Abs(x); !(1 < size && size < 0x1p40) {
+	switch size := math.Abs(x); {
+	case size == 0 || !(size < 0x1p40):
 		return plain(x)
+	case size > math.Pi/4:
+		n := math.RoundToEven(x * (2 / math.Pi))
+		x = math.FMA(n, -0x1.921fb54442d18p0, x) // π/2 in three parts
+		x = math.FMA(n, -0x1.1a62633145c07p-54, x)
+		x = math.FMA(n, 0x1.f1976b7ed8fbcp-110, x)
+		turns += int64(n)
 	}
-	n := math.RoundToEven(x * (2 / math.Pi))
-	r := math.FMA(n, -0x1.921fb54442d18p0, x) // π/2 in three parts
-	r = math.FMA(n, -0x1.1a62633145c07p-54, r)
-	r = math.FMA(n, 0x1.f1976b7ed8fbcp-110, r)
-	quadrant := int64(n) + turns
-	sign := float64(1 - quadrant&2)
-	if quadrant&1 == 0 {
-		return sign * math.Sin(r)
+	z := x * x
+	if turns&1 == 0 {
+		x += x * z * series(z, &sineTerms)
+	} else {
+		x = 1 + z*series(z, &cosineTerms)
 	}
-	return sign * math.Cos(r)
+	if turns&2 != 0 {
+		return -x
+	}
+	return x
 }
+
+// The Taylor coefficients after the first.
+var (
+	sineTerms   = terms(func(i int) float64 { return float64(i%2*2-1) / factorial(2*i+3) })
+	cosineTerms = terms(func(i int) float64 { return float64(i%2*2-1) / factorial(2*i+2) })
+)

@@ -1193,13 +1193,8 @@ func goMapSoftplus[T float](a *Args) {
 		p1, step1 := rowOf(a, 1, row)
 		for i := range a.Cols {
 			v1 := *at[T](p1, i*step1)
-			v2 := pick(T(0) > v1, T(0), v1)
-			v3 := call(elementwise.Abs, v1)
-			v4 := T(v3 * T(-1))
-			v5 := call(elementwise.Exp, v4)
-			v6 := call(elementwise.Log1p, v5)
-			v7 := v2 + v6
-			*at[T](p0, i*size[T]()) = v7
+			v2 := call(elementwise.Softplus, v1)
+			*at[T](p0, i*size[T]()) = v2
 		}
 	}
 }

@@ -53,6 +53,7 @@ func describeUnary(f ew.Func) func(vec) vec {
 		ew.Tanh:         tanh,
 		ew.Sigmoid:      sigmoid,
 		ew.SigmoidSlope: sigmoidSlope,
+		ew.Softplus:     softplus,
 		ew.Erf:          erf,
 		ew.Erfc:         erfc,
 	}[f]

@@ -131,6 +131,8 @@ func sigmoidSlope(x vec) vec {
 	return e.div(e.fma(e.add(x.p.num(2)), x.p.num(1)))
 }
 
+func softplus(x vec) vec { return x.atLeast(x.p.num(0)).add(log1p(expOfNegative(negativeAbs(x)))) }
+
 // log splits x into 2ᵏ·(1 + f) with 1 + f in [√½, √2), and sums the series of
 // 2·atanh(f/(2 + f)).
 func log(x vec) vec {
