@@ -1,6 +1,15 @@
 package autodiff
 
 import (
+	"math"
+	"math/rand/v2"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/backtape/backtape/internal/backend"
 	"github.com/backtape/backtape/internal/elementwise"
 )
@@ -28,7 +37,10 @@ func TensorVJP(f func(x Tensor) Tensor, at, v *Array, options ...Option) (value,
 // for a custom op with no rule for higher derivatives.
 func TensorJVP(f func(x Tensor) Tensor, at, v *Array, options ...Option) (value, product *Array) {
 	m := trace("JVP", f, at, options)
-	return m.y.Array(), m.transposed().pull(v)
+	if product = m.transposed().pull(v); m.hasForeignRule() && !m.maps(v, product) {
+		product = m.productByRows(v)
+	}
+	return m.y.Array(), product
 }
 
 // TensorJacobian returns the derivative of each element of f's value in each element
@@ -68,6 +80,7 @@ func (m mapping) pull(v *Array) *Array {
 		panic(errorf(m.op, "v has shape %v, and needs shape %v", got, want))
 	}
 	m.y.BackwardFrom(v)
+	m.x.Tape().readGradients()
 	if gradient := m.x.Inspect().Grad(); gradient != nil {
 		return gradient
 	}
@@ -82,9 +95,44 @@ func (m mapping) gradient() mapping {
 
 // transposed returns the linear mapping from u to uᵀJ, whose Jacobian is Jᵀ.
 // Any u would do; at 0, sweeps carry nothing into the second derivatives.
+// It takes every rule to be linear in its gradient, and recorded in full.
 func (m mapping) transposed() mapping {
 	u := m.x.Tape().Var(Zeros(m.y.DType(), m.y.Shape()...))
 	return mapping{m.op, u, Differentiate(apply(elementwise.Chain, u, m.y).Sum(), m.x)[0]}
+}
+
+// hasForeignRule reports whether the tape holds an op with a rule from outside the library.
+// Such a rule may clip its gradient, or read its values, so only a sweep shows what it does.
+func (m mapping) hasForeignRule() bool {
+	library := reflect.TypeFor[Op]().PkgPath()
+	foreign := func(rule reflect.Value) bool {
+		if rule.IsNil() {
+			return false
+		}
+		name := runtime.FuncForPC(rule.Pointer()).Name()
+		return !strings.HasPrefix(name, library+".") && !strings.HasPrefix(name, library+"/fused.")
+	}
+	return slices.ContainsFunc(m.x.Tape().nodes, func(n *node) bool {
+		return n.op != nil && (foreign(reflect.ValueOf(n.op.Derivative)) || foreign(reflect.ValueOf(n.op.Plain)))
+	})
+}
+
+// maps reports whether one sweep, from random weights w, confirms that Jv is product: w·Jv = wᵀJ·v.
+func (m mapping) maps(v, product *Array) bool {
+	w := RandomUniform(rand.NewPCG(0, 0), m.y.DType(), 1, 2, m.y.Shape()...)
+	terms, tolerance := product.Float64s(), 1e-12
+	if m.x.DType() == Float32 || m.y.DType() == Float32 {
+		tolerance = 1e-6
+	}
+	floats.Mul(terms, w.Float64s())
+	return math.Abs(floats.Sum(terms)-floats.Dot(m.pull(w).Float64s(), v.Float64s())) <= tolerance*floats.Norm(terms, 1)
+}
+
+// productByRows returns Jv, with a sweep for each of its elements.
+func (m mapping) productByRows(v *Array) *Array {
+	out, direction := Zeros(m.y.DType(), m.y.Shape()...), v.Float64s()
+	m.eachRow(func(i int, row []float64) { out.value.Set(i, floats.Dot(row, direction)) })
+	return out
 }
 
 // A column of a Jacobian costs about as many sweeps as this many rows.
@@ -93,21 +141,28 @@ const columnCost = 3
 func (m mapping) jacobian() *Array {
 	rows, columns := m.y.Size(), m.x.Size()
 	out := backend.Allocate(m.x.n.value.DType, shapeOf(m.op, append(m.y.Shape(), m.x.Shape()...)...))
-	// Columns need higher-order rules, which a custom op may lack. Rows always work.
-	if rows <= columnCost*columns || Try(func() { m.transposed().fillRows(&out, 1, columns) }) != nil {
-		m.fillRows(&out, columns, 1)
+	lines, lineStep, step := m, columns, 1
+	if rows > columnCost*columns {
+		// Columns need higher-order rules, which a custom op may lack. Rows always work.
+		var transposed mapping
+		if Try(func() { transposed = m.transposed() }) == nil && !m.hasForeignRule() {
+			lines, lineStep, step = transposed, 1, columns
+		}
 	}
+	lines.eachRow(func(i int, line []float64) {
+		for j, slope := range line {
+			out.Set(i*lineStep+j*step, slope)
+		}
+	})
 	return arrayOf(out)
 }
 
-// fillRows writes the Jacobian to out, with the given steps between rows and between columns.
-func (m mapping) fillRows(out *backend.View, rowStep, columnStep int) {
+// eachRow makes one sweep for each row of the Jacobian.
+func (m mapping) eachRow(use func(i int, row []float64)) {
 	unit := Zeros(Float64, m.y.Shape()...)
 	for i := range unit.Size() {
 		unit.value.Set(i, 1)
-		for j, slope := range m.pull(unit).Float64s() {
-			out.Set(i*rowStep+j*columnStep, slope)
-		}
+		use(i, m.pull(unit).Float64s())
 		unit.value.Set(i, 0)
 	}
 }

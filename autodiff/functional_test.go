@@ -166,6 +166,29 @@ func TestFunctionsWithFirstOrderOps(t *testing.T) {
 	})
 }
 
+func TestTallJacobiansFollowRulesThatAreNotLinearOrNotRecorded(t *testing.T) {
+	type tensor = autodiff.Tensor
+	for name, test := range map[string]struct {
+		rule func(g tensor) tensor
+		want []float64
+	}{
+		"linear":   {func(g tensor) tensor { return g.Scale(2) }, []float64{2, 4, 6, 8}},
+		"clipped":  {func(g tensor) tensor { return g.Clamp(-2.5, 2.5) }, []float64{1, 2, 2.5, 2.5}},
+		"by value": {func(g tensor) tensor { return g.Tape().Const(g.Array()) }, []float64{1, 2, 3, 4}},
+	} {
+		pass := autodiff.CustomGradient(name, func(x ...tensor) tensor { return x[0] },
+			func(_ autodiff.Applied, g tensor, _ int) tensor { return test.rule(g) })
+		hidden := func(x ...tensor) tensor { return autodiff.Recompute(pass, x...) }
+		for _, op := range []func(...tensor) tensor{pass, hidden} {
+			f := func(x tensor) tensor { return op(x).Mul(x.Tape().Const(autodiff.Range(autodiff.Float64, 1, 5, 1))) }
+			one, want := autodiff.Full(autodiff.Float64, 1), shapedValuesOf(autodiff.NewArray(test.want))
+			want.expect(t, name+" Jacobian", autodiff.TensorJacobian(f, one))
+			_, product := autodiff.TensorJVP(f, one, one)
+			want.expect(t, name+" JVP", product)
+		}
+	}
+}
+
 func ExampleHessian() {
 	f := func(x []autodiff.Scalar) autodiff.Scalar { return x[0].Square().Mul(x[1]) }
 	fmt.Println(autodiff.Gradient(f, []float64{3, 2}))
