@@ -101,6 +101,9 @@ func (a *Accumulator) Gradient(p *autodiff.Param) (autodiff.Tensor, bool) {
 // Pass identifies what has been added since Reset. It is nil while that is nothing.
 func (a *Accumulator) Pass() *autodiff.Pass { return a.pass }
 
+// Weight returns the sum of the weights added since Reset.
+func (a *Accumulator) Weight() float64 { return a.weight }
+
 // Reset empties the Accumulator and keeps its memory.
 func (a *Accumulator) Reset() {
 	clear(a.reached)

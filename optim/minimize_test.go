@@ -124,3 +124,25 @@ func TestStepsOfFixedLength(t *testing.T) {
 		}
 	}
 }
+
+// gammaFit is the negative log likelihood of a gamma distribution's shape and rate, from a sample's sums.
+func gammaFit(p []autodiff.Scalar) autodiff.Scalar {
+	const n, sum, sumOfLogs = 2000, 3007.9, 483.6
+	shape, rate := p[0], p[1]
+	return shape.Lgamma().Sub(shape.Mul(rate.Log())).Scale(n).Sub(shape.AddConst(-1).Scale(sumOfLogs)).Add(rate.Scale(sum))
+}
+
+func TestMinimizeSucceedsAtAMinimumAndOnlyThere(t *testing.T) {
+	for _, start := range [][]float64{{1, 1}, {0.5, 0.5}, {1, 10}} {
+		for _, method := range []optimize.Method{nil, &optimize.BFGS{}, &optimize.Newton{}} {
+			result, err := optim.Minimize(optim.Problem(gammaFit), start, nil, method)
+			must(t, err)
+			_, gradient := autodiff.Gradient(gammaFit, result.X)
+			near(t, []float64{0, 0}, gradient, 1e-3)
+		}
+	}
+	misled := func(x []autodiff.Scalar) autodiff.Scalar { return x[0].Square().Detach().Add(x[0]).Sub(x[0].Detach()) }
+	if result, err := optim.Minimize(optim.Problem(misled), []float64{-1}, nil, nil); err == nil {
+		t.Errorf("a wrong gradient ended with %v", result.Status)
+	}
+}

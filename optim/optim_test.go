@@ -272,3 +272,11 @@ func TestTheAccumulatorsRules(t *testing.T) {
 		t.Error("Add took gradients on top of applied ones")
 	}
 }
+
+func TestACopyOfAnOptimizerIsRefused(t *testing.T) {
+	p := vector(1)
+	copied := *optim.NewSGD(params{p}, 1)
+	copied.LR = 0
+	refused(t, copied.Step(slopes(p, 1)), optim.ErrSetting)
+	near(t, 1, p.Array().At(0), 0)
+}

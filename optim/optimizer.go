@@ -25,6 +25,7 @@ type Common struct {
 	// MaxNorm, if positive, passes the gradients through [ClipNorm] first.
 	MaxNorm float64
 
+	owner   Member // whose settings the slots follow; nil in a Group
 	params  []*autodiff.Param
 	slots   []*slot // one for each Param
 	members []Member
@@ -54,7 +55,7 @@ type slot struct {
 func (c *Common) common() *Common { return c }
 
 func (c *Common) init(m Member, params []*autodiff.Param) {
-	c.params, c.members = distinct(params), []Member{m}
+	c.owner, c.params, c.members = m, distinct(params), []Member{m}
 	for _, p := range c.params {
 		c.slots = append(c.slots, &slot{param: p, member: m})
 	}
@@ -106,6 +107,9 @@ func (c *Common) checkSettings() error {
 func (c *Common) step(gradients autodiff.Gradients) error {
 	if len(c.slots) == 0 {
 		return fmt.Errorf("%w: the optimizer has no Params; give them to its constructor", autodiff.ErrNoGradient)
+	}
+	if c.owner != nil && c.owner.common() != c {
+		return fmt.Errorf("%w: the optimizer is a copy, whose fields have no effect; keep the pointer that its constructor returns", ErrSetting)
 	}
 	if err := c.checkSettings(); err != nil {
 		return err

@@ -1,7 +1,9 @@
 package optim
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 
@@ -27,7 +29,7 @@ func (p *tapes) with(f func(*autodiff.Tape)) {
 	p.pool.Put(t)
 }
 
-// Problem returns f with its exact gradient and Hessian, for [optimize.Minimize].
+// Problem returns f with its exact gradient and Hessian, for [Minimize] or [optimize.Minimize].
 // They may be called concurrently, and each call runs f on a tape of its own.
 func Problem(f func(x []autodiff.Scalar) autodiff.Scalar) optimize.Problem {
 	var pool tapes
@@ -54,20 +56,52 @@ func Problem(f func(x []autodiff.Scalar) autodiff.Scalar) optimize.Problem {
 			if hessian.IsEmpty() {
 				hessian.ReuseAsSym(len(at))
 			}
-			record(at, func(x []autodiff.Scalar, y autodiff.Scalar) {
-				for i, slope := range autodiff.DifferentiateScalars(y, x...) {
-					slope.Backward()
-					for j := i; j < len(x); j++ {
-						hessian.SetSym(i, j, x[j].Grad())
-					}
-				}
-			})
+			hessian.CopySym(autodiff.Hessian(f, at, autodiff.Seed(0)))
 		},
 	}
 }
 
+// Minimize is [optimize.Minimize] for a problem with an exact gradient. Settings and method may be nil.
+//
+// Gonum asks for a gradient below 1e-12, which rounding seldom allows, and so ends most fits with a
+// failed line search. Here that counts as success if the gradient is negligible in float64. And a point
+// where the function is NaN, such as a negative variance, only makes the line search step back.
+func Minimize(problem optimize.Problem, start []float64, settings *optimize.Settings, method optimize.Method) (*optimize.Result, error) {
+	if len(start) == 0 || problem.Func == nil || problem.Grad == nil {
+		return nil, fmt.Errorf("%w: there is no variable to change, or no Func and Grad", autodiff.ErrNoGradient)
+	}
+	// Also makes misuse panic here, where the caller can recover, and not on gonum's goroutine.
+	f := problem.Func
+	if first := f(start); !finite(first) {
+		return nil, fmt.Errorf("%w: the loss starts as %v", autodiff.ErrNotFinite, first)
+	}
+	problem.Func = func(at []float64) float64 {
+		if value := f(at); !math.IsNaN(value) {
+			return value
+		}
+		return math.Inf(1)
+	}
+	result, err := optimize.Minimize(problem, start, settings, method)
+	stuck := errors.Is(err, optimize.ErrLinesearcherFailure) || errors.Is(err, optimize.ErrNoProgress)
+	if stuck && result != nil && stationary(result.Location) {
+		result.Status, err = optimize.GradientThreshold, nil
+	}
+	return result, err
+}
+
+// stationary is Dennis and Schnabel's test: each relative slope is within the cube root of float64's precision.
+func stationary(l optimize.Location) bool {
+	for i, slope := range l.Gradient {
+		if !(math.Abs(slope)*max(math.Abs(l.X[i]), 1) <= 6e-6*max(math.Abs(l.F), 1)) {
+			return false
+		}
+	}
+	return len(l.Gradient) > 0 && finite(l.F)
+}
+
 // ParamsProblem returns loss, and its gradient, as a function of the vector that [Flatten] makes of
-// params. Calls never change the Params, and may be concurrent. Dropout drops the same units each time.
+// params. Calls never change the Params or running statistics, and may be concurrent. Dropout drops
+// the same units each time.
 func ParamsProblem(params []*autodiff.Param, loss func(*autodiff.Tape) autodiff.Tensor) optimize.Problem {
 	var pool tapes
 	params = variables(params)
@@ -98,20 +132,11 @@ func ParamsProblem(params []*autodiff.Param, loss func(*autodiff.Tape) autodiff.
 	}
 }
 
-// LBFGS minimizes loss with gonum's L-BFGS, and leaves params at the best point found. Settings may
-// be nil. A line search that can go no further, as is usual in float32, is an error that comes with a Result.
+// LBFGS is [Minimize] with gonum's L-BFGS for a loss of Params, which it leaves at the best point found.
+// A line search that stops short of a minimum, as is usual in float32, is an error that comes with a Result.
 func LBFGS(params []*autodiff.Param, loss func(*autodiff.Tape) autodiff.Tensor, settings *optimize.Settings) (*optimize.Result, error) {
-	problem, start := ParamsProblem(params, loss), Flatten(params)
-	if len(start) == 0 {
-		return nil, fmt.Errorf("%w: there are none, or they are frozen", autodiff.ErrNoGradient)
-	}
-	// Also makes misuse panic here, where the caller can recover, and not on gonum's goroutine.
-	first := problem.Func(start)
-	if !finite(first) {
-		return nil, fmt.Errorf("%w: the loss starts as %v", autodiff.ErrNotFinite, first)
-	}
-	result, err := optimize.Minimize(problem, start, settings, &optimize.LBFGS{})
-	if result != nil && result.F < first && finite(result.F) {
+	result, err := Minimize(ParamsProblem(params, loss), Flatten(params), settings, &optimize.LBFGS{})
+	if result != nil && finite(result.F) {
 		Unflatten(params, result.X)
 	}
 	return result, err
