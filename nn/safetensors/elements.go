@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/internal/backend"
 )
 
 // Type is the type of the elements stored in a file.
@@ -43,10 +44,7 @@ var elements = map[Type]struct {
 	Bool: {1, autodiff.Float64},
 }
 
-const (
-	chunkSize   = 64 << 10                   // bytes converted at a time, small enough to stay in cache
-	maxElements = min(1<<40, math.MaxInt/16) // the most that an autodiff.Array holds
-)
+const chunkSize = 64 << 10 // bytes converted at a time, small enough to stay in cache
 
 var le = binary.LittleEndian
 
@@ -60,17 +58,11 @@ func (t Type) ByteSize(shape []int) (int64, error) {
 	if len(shape) > autodiff.MaxRank {
 		return 0, fmt.Errorf("%d axes are over the limit of %d", len(shape), autodiff.MaxRank)
 	}
-	count := 1
-	for _, n := range shape {
-		if n < 0 || n > maxElements/count {
-			return 0, fmt.Errorf("shape %v is negative or too large", shape)
-		}
-		count *= max(n, 1) // The strides of an empty array must not overflow either.
+	checked, err := backend.CheckShape(shape...)
+	if err != nil {
+		return 0, fmt.Errorf("shape %v is negative or too large", shape)
 	}
-	if slices.Contains(shape, 0) {
-		return 0, nil
-	}
-	return int64(count) * int64(element.size), nil
+	return int64(checked.Size()) * int64(element.size), nil
 }
 
 // ReadArray reads bare row-major elements, as they follow the header in this and many other formats.

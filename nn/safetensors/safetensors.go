@@ -30,6 +30,24 @@ type Tensor struct {
 	Type Type
 }
 
+// NewFile returns a File of arrays in their own precision. The metadata may be nil.
+func NewFile(arrays map[string]*autodiff.Array, metadata map[string]string) *File {
+	file := &File{Tensors: make(map[string]Tensor, len(arrays)), Metadata: metadata}
+	for name, a := range arrays {
+		file.Tensors[name] = Tensor{Array: a}
+	}
+	return file
+}
+
+// Arrays returns the tensors' arrays, by name.
+func (f *File) Arrays() map[string]*autodiff.Array {
+	arrays := make(map[string]*autodiff.Array, len(f.Tensors))
+	for name, tensor := range f.Tensors {
+		arrays[name] = tensor.Array
+	}
+	return arrays
+}
+
 // Read reads r to its end. Memory grows with the bytes that r really holds, whatever the header
 // claims. The error for a truncated file wraps [io.ErrUnexpectedEOF].
 func Read(r io.Reader) (*File, error) {

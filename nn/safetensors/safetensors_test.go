@@ -264,3 +264,11 @@ func Example() {
 	fmt.Println(weight.Type, weight.Array.Shape(), weight.Array.Float32s(), file.Metadata)
 	// Output: F32 [2 2] [1 2 3 4] map[epoch:3]
 }
+
+func TestAnEmptyTensorWithAHugeAxisIsAnError(t *testing.T) {
+	header := `{"a":{"dtype":"F32","shape":[0,274877906944],"data_offsets":[0,0]}}`
+	content := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+	if _, err := safetensors.Read(bytes.NewReader(content)); err == nil {
+		t.Error("no Array can have that shape, yet it was read")
+	}
+}

@@ -15,6 +15,8 @@
 //		return err
 //	})
 //
+// A loop of your own takes its batches from World.Batches, and calls opt.Step as usual.
+//
 // The library is found by pkg-config, under the name mpi-c. To use a compiler wrapper
 // instead, build with CC=mpicc and the tags mpi,mpicc.
 package mpi

@@ -26,32 +26,45 @@ type Optimizer struct {
 // Unwrap returns the optimizer that does the updates.
 func (o *Optimizer) Unwrap() optim.Optimizer { return o.inner }
 
-// Step is StepWeighted for ranks whose batches are all the same size.
-func (o *Optimizer) Step(gradients autodiff.Gradients) error { return o.StepWeighted(gradients, 1) }
+// Step takes the gradients of the mean loss over this rank's examples, and steps as one process would
+// on all ranks' examples together. It has their number from the batch that [World.Batches] is dealing,
+// or from an Accumulator's weights. With neither, it takes all ranks to have the same number.
+func (o *Optimizer) Step(gradients autodiff.Gradients) error {
+	if sum, ok := gradients.(*optim.Accumulator); ok {
+		return o.step(sum, sum.Weight())
+	}
+	if batch := o.dealing.Load(); batch != nil {
+		return o.StepWeighted(gradients, batch.Len())
+	}
+	return o.step(gradients, 1)
+}
 
-// StepWeighted takes the gradients of the mean loss over this rank's examples, and steps as one
-// process would on all ranks' examples together. With 0 examples the gradients are ignored, and may be nil.
+// StepWeighted is Step for a given number of examples. With 0 the gradients are ignored, and may be nil.
 func (o *Optimizer) StepWeighted(gradients autodiff.Gradients, examples int) error {
+	return o.step(gradients, float64(examples))
+}
+
+func (o *Optimizer) step(gradients autodiff.Gradients, examples float64) error {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	var pass *autodiff.Pass
 	if examples > 0 && gradients != nil {
 		pass = gradients.Pass()
 	}
-	if err := o.meet(intention{call: stepping, of: o.id, amount: int64(examples)}, o.check(pass, examples)); err != nil {
+	if err := o.meet(intention{call: stepping, of: o.id, amount: examples}, o.check(pass, examples)); err != nil {
 		return err
 	}
-	var total int64
+	var total float64
 	for _, rank := range o.intentions {
 		total += rank.amount
 	}
 	if pass == nil {
 		gradients = nil
 	}
-	if failed, fault := o.mean.reduce(gradients, float64(examples)/float64(total)); failed {
+	if failed, fault := o.mean.reduce(gradients, examples/total); failed {
 		return o.meet(intention{call: stepping, of: o.id}, fault)
 	}
-	o.mean.pass = &autodiff.Pass{Staged: o.statistics.reduce(o.unaveraged(pass), float64(examples))}
+	o.mean.pass = &autodiff.Pass{Staged: o.statistics.reduce(o.unaveraged(pass), examples)}
 	if err := o.inner.Step(o.mean); err != nil {
 		return err
 	}
@@ -64,10 +77,10 @@ func (o *Optimizer) StepWeighted(gradients autodiff.Gradients, examples int) err
 	return nil
 }
 
-func (o *Optimizer) check(pass *autodiff.Pass, examples int) error {
+func (o *Optimizer) check(pass *autodiff.Pass, examples float64) error {
 	switch {
 	case examples < 0:
-		return fmt.Errorf("mpi: a step cannot have %d examples", examples)
+		return fmt.Errorf("mpi: a step cannot have %v examples", examples)
 	case examples > 0 && pass == nil:
 		return fmt.Errorf("%w; call Backward before Step, or StepWeighted with 0 examples", autodiff.ErrNoGradient)
 	case pass != nil && pass == o.applied:

@@ -5,6 +5,7 @@ package mpi
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"math/rand/v2"
 	"testing"
@@ -85,6 +86,25 @@ func TestRanksMatchOneProcess(t *testing.T) {
 			sameOnAll(t, w, weights(t, shared))
 		}
 	}, 1, 2, 3)
+}
+
+func TestAnUnchangedLoopWeighsUnevenAndEmptyShards(t *testing.T) {
+	set := examples(autodiff.Float64, 15)
+	loop := func(model nn.Module, o optim.Optimizer, batches iter.Seq[data.Batch]) {
+		tape, sum := autodiff.NewTape(), optim.NewAccumulator(nn.Params(model))
+		for b := range batches {
+			tape.Reset()
+			nn.CrossEntropy(model.Forward(tape.Const(b.Inputs)), b.Labels).Backward()
+			must(t, errors.Join(sum.Add(tape, float64(b.Len())), o.Step(tape)))
+		}
+		must(t, o.Step(sum))
+	}
+	together(t, func(w *World) {
+		alone, shared := network(0, autodiff.Float64, 9), network(0, autodiff.Float64, 9)
+		loop(alone, optim.NewSGD(nn.Params(alone), 0.3), set.Batches(7, data.Shuffled(1, 0)))
+		loop(shared, wrap(t, w, optim.NewSGD(nn.Params(shared), 0.3), shared), w.Batches(set, 7, data.Shuffled(1, 0)))
+		near(t, weights(t, alone), weights(t, shared), 1e-14)
+	}, 2, 3)
 }
 
 func TestAParamReachedOnOneRankIsUpdatedOnAll(t *testing.T) {

@@ -5,10 +5,13 @@ package mpi
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/backtape/backtape/autodiff"
+	"github.com/backtape/backtape/nn/data"
 )
 
 // ErrStopped is wrapped by the error of every call once a rank has left Run, or has made another
@@ -18,7 +21,8 @@ var ErrStopped = errors.New("mpi: the ranks can no longer work together")
 // World is all the ranks of a job. Every rank must make the same calls in the same order; if one
 // does not, all get an error. Any goroutine may make them, and they run one at a time.
 type World struct {
-	rank int
+	rank    int
+	dealing atomic.Pointer[data.Batch] // the batch that a loop over Batches is working on
 
 	mutex      sync.Mutex
 	intentions []intention // by rank
@@ -63,6 +67,20 @@ func (w *World) Rank() int { return w.rank }
 // Ranks returns the number of processes.
 func (w *World) Ranks() int { return len(w.intentions) }
 
+// Batches is [data.Dataset.Batches] with this rank's part of each batch, which may be empty. The size
+// counts all ranks together. A Step inside the loop weighs each rank by the examples that it was dealt.
+func (w *World) Batches(set data.Dataset, size int, options ...data.BatchOption) iter.Seq[data.Batch] {
+	batches := set.Batches(size, append([]data.BatchOption{data.Shard(w.rank, w.Ranks())}, options...)...)
+	return func(yield func(data.Batch) bool) {
+		defer w.dealing.Store(w.dealing.Load()) // an outer loop's
+		for b := range batches {
+			if w.dealing.Store(&b); !yield(b) {
+				return
+			}
+		}
+	}
+}
+
 // Sum replaces each value with its sum over the ranks.
 func (w *World) Sum(values []float64) error {
 	w.mutex.Lock()
@@ -78,11 +96,11 @@ func (w *World) Sum(values []float64) error {
 func (w *World) Broadcast(message []byte) ([]byte, error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	if err := w.meet(intention{call: broadcasting, amount: int64(len(message))}, nil); err != nil {
+	if err := w.meet(intention{call: broadcasting, amount: float64(len(message))}, nil); err != nil {
 		return nil, err
 	}
 	if w.rank != 0 {
-		message = make([]byte, w.intentions[0].amount)
+		message = make([]byte, int(w.intentions[0].amount))
 	}
 	broadcast(message, 0)
 	return message, nil
@@ -98,10 +116,10 @@ func (w *World) agree(fault error) error {
 // intention is what a rank is about to do. Ranks compare theirs before each
 // exchange, because MPI hangs, or mixes up data, when calls do not match.
 type intention struct {
-	call, of int64 // the same on all ranks
-	amount   int64 // of examples or bytes
-	fault    int64 // the length of a message that says why the rank cannot go on
-	repeated int64 // 1 if that fault is autodiff.ErrAlreadyApplied
+	call, of int64   // the same on all ranks
+	amount   float64 // of examples or bytes; it travels as 8 bytes, like the rest
+	fault    int64   // the length of a message that says why the rank cannot go on
+	repeated int64   // 1 if that fault is autodiff.ErrAlreadyApplied
 }
 
 const (

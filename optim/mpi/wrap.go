@@ -93,12 +93,8 @@ func encode(get func() (arrays, error)) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	file := &safetensors.File{Tensors: map[string]safetensors.Tensor{}}
-	for key, a := range state {
-		file.Tensors[key] = safetensors.Tensor{Array: a}
-	}
 	var message bytes.Buffer
-	err = safetensors.Write(&message, file)
+	err = safetensors.Write(&message, safetensors.NewFile(state, nil))
 	return message.Bytes(), err
 }
 
@@ -107,9 +103,5 @@ func decode(message []byte, set func(arrays) error) error {
 	if err != nil {
 		return err
 	}
-	state := arrays{}
-	for key, tensor := range file.Tensors {
-		state[key] = tensor.Array
-	}
-	return set(state)
+	return set(file.Arrays())
 }
