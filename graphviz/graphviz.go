@@ -17,9 +17,6 @@ import (
 	"github.com/backtape/backtape/autodiff"
 )
 
-// DefaultMaxNodes is the most nodes that Write draws without the MaxNodes option.
-const DefaultMaxNodes = 300
-
 // Option changes what Write draws.
 type Option func(*settings)
 
@@ -52,7 +49,7 @@ func ParamNames(names iter.Seq2[string, *autodiff.Param]) Option {
 	}
 }
 
-// MaxNodes draws only the n nodes nearest to the roots.
+// MaxNodes draws only the n nodes nearest to the roots. The default is 300.
 func MaxNodes(n int) Option { return func(s *settings) { s.maxNodes = n } }
 
 // MaxDepth draws only the nodes within n ops of a root. There is no such limit by default.
@@ -72,7 +69,7 @@ func Write(w io.Writer, root autodiff.Node, options ...Option) error {
 	s := settings{
 		roots:      []autodiff.Node{root},
 		paramNames: map[*autodiff.Param]string{},
-		maxNodes:   DefaultMaxNodes,
+		maxNodes:   300,
 		maxDepth:   math.MaxInt,
 	}
 	for _, option := range options {

@@ -4,24 +4,25 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 
-	"github.com/backtape/backtape/autodiff"
 	"github.com/backtape/backtape/internal/atomicfile"
 	"github.com/backtape/backtape/nn/safetensors"
 )
 
 // Save writes a model's [State] as a safetensors file that PyTorch can load. A
-// crash or an error leaves the old file whole.
-func Save(path string, model any) error {
-	if err := atomicfile.Write(path, func(w io.Writer) error { return SaveTo(w, model) }); err != nil {
+// crash or an error leaves the old file whole. It takes Metadata.
+func Save(path string, model any, options ...Option) error {
+	if err := atomicfile.Write(path, func(w io.Writer) error { return SaveTo(w, model, options...) }); err != nil {
 		return fmt.Errorf("saving %s: %w", path, err)
 	}
 	return nil
 }
 
 // SaveTo is Save to a writer. A model without Params is an error.
-func SaveTo(w io.Writer, model any) error {
+func SaveTo(w io.Writer, model any, options ...Option) error {
+	c := config{}.with("Save", options, "Metadata")
 	entries, err := keyedEntries(model)
 	if err != nil {
 		return err
@@ -29,14 +30,12 @@ func SaveTo(w io.Writer, model any) error {
 	if len(entries) == 0 {
 		return errors.New("the model has no Params")
 	}
-	state := stateOf(entries)
-	file := &safetensors.File{Tensors: map[string]safetensors.Tensor{}, Metadata: map[string]string{"format": "pt"}}
+	file := safetensors.NewFile(stateOf(entries), map[string]string{"format": "pt"})
+	maps.Copy(file.Metadata, c.metadata)
 	for _, e := range entries {
-		tensor := safetensors.Tensor{Array: state[e.key]}
 		if e.integer {
-			tensor.Type = safetensors.I64
+			file.Tensors[e.key] = safetensors.Tensor{Array: file.Tensors[e.key].Array, Type: safetensors.I64}
 		}
-		file.Tensors[e.key] = tensor
 	}
 	return safetensors.Write(w, file)
 }
@@ -61,9 +60,5 @@ func LoadFrom(r io.Reader, model any, options ...Option) error {
 	if err != nil {
 		return err
 	}
-	state := map[string]*autodiff.Array{}
-	for key, tensor := range file.Tensors {
-		state[key] = tensor.Array
-	}
-	return SetState(model, state, options...)
+	return SetState(model, file.Arrays(), options...)
 }

@@ -90,3 +90,17 @@ func TestLoadTiedParams(t *testing.T) {
 	delete(stored, "tokens.weight")
 	wantError(t, nn.SetState(model, stored), "missing keys: tokens.weight, head.weight")
 }
+
+func TestAMismatchNamesTheOptionThatHelps(t *testing.T) {
+	layer := nn.NewDense(initializer(1), 2, 3)
+	wantError(t, nn.Copy(layer, map[string]*nn.Dense{"module": layer}), `all under "module", which Prefix`)
+	wantError(t, nn.Copy(layer, nn.NewDense(initializer(1), 2, 4)), "pass Partial")
+}
+
+func TestSaveKeepsMetadata(t *testing.T) {
+	var saved bytes.Buffer
+	must(t, nn.SaveTo(&saved, nn.NewDense(initializer(1), 2, 3), nn.Metadata(map[string]string{"classes": "elm,oak"})))
+	file, err := safetensors.Read(&saved)
+	must(t, err)
+	equal(t, "metadata", map[string]string{"format": "pt", "classes": "elm,oak"}, file.Metadata)
+}

@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"fmt"
+
 	"github.com/backtape/backtape/autodiff"
 	"github.com/backtape/backtape/autodiff/fused"
 )
@@ -61,6 +63,7 @@ func (e *Embedding) Lookup(t *autodiff.Tape, ids []int, shape ...int) autodiff.T
 	if len(shape) == 0 {
 		return rows
 	}
+	defer locate(func() string { return fmt.Sprintf("in an Embedding's Lookup of %d ids", len(ids)) })
 	return rows.Reshape(append(append(make([]int, 0, autodiff.MaxRank), shape...), table.Dim(1))...)
 }
 

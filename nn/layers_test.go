@@ -232,3 +232,9 @@ func TestSequentialScopes(t *testing.T) {
 	}
 	equal(t, "scopes", []string{"Sequential", "Dense"}, names)
 }
+
+func TestAnErrorSaysWhichLayerRefused(t *testing.T) {
+	model := nn.Sequential{nn.ReLU{}, nn.Sequential{nn.NewDense(initializer(1), 3, 2)}}
+	err := autodiff.Try(func() { model.Forward(autodiff.NewTape().Const(random(1, 2))) })
+	wantError(t, err, "Linear", "(in layer 0 of a Sequential) (in layer 1 of a Sequential)")
+}

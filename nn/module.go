@@ -16,12 +16,16 @@ type Module interface {
 type Sequential []Module
 
 // Forward runs the layers in order, each in a tape scope named after its type.
+// An error from a layer says which one it was.
 func (s Sequential) Forward(x autodiff.Tensor) autodiff.Tensor {
 	for i, layer := range s {
 		if layer == nil {
 			misuse("Sequential", "layer %d is nil", i)
 		}
-		x.Tape().Scope(typeName(reflect.TypeOf(layer)), func() { x = layer.Forward(x) })
+		x.Tape().Scope(typeName(reflect.TypeOf(layer)), func() {
+			defer locate(func() string { return fmt.Sprintf("in layer %d of a Sequential", i) })
+			x = layer.Forward(x)
+		})
 	}
 	return x
 }
@@ -96,6 +100,17 @@ func optional(t *autodiff.Tape, p *autodiff.Param) autodiff.Tensor {
 
 func misuse(op, format string, args ...any) {
 	panic(&autodiff.Error{Op: op, Message: fmt.Sprintf(format, args...)})
+}
+
+// locate, when deferred, adds to the message of a misuse where it happened.
+func locate(where func() string) {
+	switch failure := recover().(type) {
+	case nil:
+	case *autodiff.Error:
+		misuse(failure.Op, "%s (%s)", failure.Message, where())
+	default:
+		panic(failure)
+	}
 }
 
 // needShape panics, describing the wanted shape, unless x fits.

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Option adjusts a layer, a loss or a load. Each of those lists the options that
+// Option adjusts a layer, a loss, a save or a load. Each of those lists the options that
 // it takes, and panics on any other.
 type Option struct {
 	name string
@@ -28,9 +28,10 @@ type config struct {
 	ignoring                  bool
 	ignoredLabel              int
 
-	partial bool
-	skipped *Mismatch
-	prefix  string
+	partial  bool
+	skipped  *Mismatch
+	prefix   string
+	metadata map[string]string
 }
 
 // with returns c after the options, which must be among those named.
@@ -178,4 +179,10 @@ func Partial(skipped *Mismatch) Option {
 // model that is that part alone.
 func Prefix(path string) Option {
 	return Option{"Prefix", func(c config) config { c.prefix = strings.TrimSuffix(path, "."); return c }}
+}
+
+// Metadata makes a save keep text beside the values, such as sizes or the names of classes.
+// Package safetensors reads it back.
+func Metadata(text map[string]string) Option {
+	return Option{"Metadata", func(c config) config { c.metadata = text; return c }}
 }

@@ -35,7 +35,28 @@ func (m *Mismatch) Error() string {
 			parts = append(parts, [...]string{"missing", "extra", "misshapen"}[i]+" keys: "+strings.Join(keys, ", "))
 		}
 	}
-	return "the stored values do not fit the model: " + strings.Join(parts, "; ")
+	return "the stored values do not fit the model: " + strings.Join(parts, "; ") + m.advice()
+}
+
+// advice names the option that the usual two mistakes need.
+func (m *Mismatch) advice() string {
+	if len(m.Missing) == 0 {
+		if len(m.Misshapen) == 0 {
+			return ""
+		}
+		return "; if that is meant, as for a new head, pass Partial"
+	}
+	extra := map[string]bool{}
+	for _, key := range m.Extra {
+		extra[key] = true
+	}
+	for _, key := range m.Extra {
+		prefix, ok := strings.CutSuffix(key, "."+m.Missing[0])
+		if ok && !slices.ContainsFunc(m.Missing, func(key string) bool { return !extra[prefix+"."+key] }) {
+			return fmt.Sprintf("; the missing keys are all under %q, which Prefix can select", prefix)
+		}
+	}
+	return ""
 }
 
 // keyedEntries is entriesOf for the functions that need each key to mean one Param.

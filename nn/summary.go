@@ -16,7 +16,8 @@ func Summary(model any) string {
 	firstKeys := map[*autodiff.Param]string{}
 	for _, e := range entriesOf(model) {
 		size, note := e.param.Size(), ""
-		switch first, tied := firstKeys[e.param]; {
+		first, tied := firstKeys[e.param]
+		switch {
 		case tied:
 			note = " (tied to " + first + ")"
 		case e.param.IsStatistic():
@@ -26,7 +27,7 @@ func Summary(model any) string {
 		default:
 			trainable += size
 		}
-		if _, tied := firstKeys[e.param]; !tied {
+		if !tied {
 			firstKeys[e.param] = e.key
 		}
 		rows = append(rows, fmt.Sprintf("%s\t%s\t%v%v\t%d%s", e.key, e.layer, e.param.DType(), e.param.Shape(), size, note))

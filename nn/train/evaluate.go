@@ -18,11 +18,10 @@ import (
 type Metrics struct {
 	Loss      float64   // the mean over examples
 	Accuracy  float64   // from 0 to 1, or NaN without scores and Labels; negative Labels do not count
-	Confusion Confusion // nil without scores and Labels, or with over MaxConfusion classes
+	Confusion Confusion // nil without scores and Labels, or with over 1,024 classes
 }
 
-// MaxConfusion is the most classes for which evaluation makes a Confusion.
-const MaxConfusion = 1024
+const maxConfusion = 1024
 
 // Confusion counts examples by [true class][predicted class].
 type Confusion [][]int
@@ -124,7 +123,7 @@ func (t *tally) add(b Batch, loss, scores autodiff.Tensor) {
 }
 
 func (t *tally) setClasses(classes int) {
-	if t.classes = classes; classes <= MaxConfusion {
+	if t.classes = classes; classes <= maxConfusion {
 		t.confusion = make([]float64, classes*classes)
 	}
 }

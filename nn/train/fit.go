@@ -36,7 +36,7 @@ type Config struct {
 	Train     Source
 	Epochs    int
 
-	// Validation is evaluated after each epoch. Its loss goes to the optimizer's Plateau schedule, if any.
+	// Validation is evaluated after each epoch. A Plateau schedule follows its loss, or without it the training loss.
 	Validation Source
 	// Patience, if positive, ends training after that many epochs in a row with no new lowest
 	// validation loss. Fit then leaves the model as it was at the best epoch, even if it ran them all.
@@ -143,6 +143,9 @@ func (r *run) check() (err error) {
 	case r.Checkpoint != "" && !stateful:
 		return fmt.Errorf("train: a Checkpoint needs an optim.Stateful, which %T is not", r.team.Unwrap())
 	}
+	if err := r.checkModel(); err != nil {
+		return err
+	}
 	if r.Validation != nil {
 		if _, err := sizeOf("Validation", r.Validation); err != nil {
 			return err
@@ -150,6 +153,24 @@ func (r *run) check() (err error) {
 	}
 	r.Size, err = sizeOf("Train", r.Train)
 	return err
+}
+
+// checkModel refuses a Model that would leave trained Params out of the checkpoint or the best epoch.
+func (r *run) checkModel() error {
+	optimizer, ok := r.team.Unwrap().(interface{ Params() []*autodiff.Param })
+	if !ok || r.Checkpoint == "" && r.Patience == 0 {
+		return nil
+	}
+	held := map[*autodiff.Param]bool{}
+	for _, p := range nn.Params(r.Model) {
+		held[p] = true
+	}
+	for i, p := range optimizer.Params() {
+		if !held[p] && !p.IsStatistic() {
+			return fmt.Errorf("train: the Optimizer's Param %d, of shape %v, is not in the Model, so it would not be saved", i, p.Shape())
+		}
+	}
+	return nil
 }
 
 func sizeOf(name string, source Source) (Size, error) {
@@ -183,12 +204,16 @@ func (r *run) step(b Batch) error {
 	r.tape.SetRandomState(autodiff.RandomState{Seed: derive(^r.position.Seed, uint64(r.steps()), uint64(r.team.Rank()))})
 	r.sums = [2]float64{0, float64(b.Examples)}
 	if b.Examples > 0 {
-		loss, _ := r.Objective(r.tape, b)
-		loss.Backward()
-		r.sums[0] = loss.Item() * float64(b.Examples)
+		if err := autodiff.Try(func() {
+			loss, _ := r.Objective(r.tape, b)
+			loss.Backward()
+			r.sums[0] = loss.Item() * float64(b.Examples)
+		}); err != nil {
+			return r.explain(b, err)
+		}
 	}
 	if err := r.team.StepWeighted(r.tape, b.Examples); err != nil {
-		return fmt.Errorf("train: step %d, in epoch %d: %w", r.steps()+1, len(r.history)+1, err)
+		return r.explain(b, err)
 	}
 	if err := r.team.Sum(r.sums[:]); err != nil {
 		return err
@@ -203,17 +228,29 @@ func (r *run) step(b Batch) error {
 	return nil
 }
 
+// explain says which step failed and, for the usual causes, what to do.
+func (r *run) explain(b Batch, err error) error {
+	var advice string
+	if misuse, ok := errors.AsType[*autodiff.Error](err); ok && misuse.Op == "BatchNorm" && b.Examples == 1 && r.Batch > 0 {
+		advice = "; Examples.DropLast leaves out a last batch of one"
+	} else if errors.Is(err, autodiff.ErrNotFinite) {
+		advice = "; if the loss was growing, lower the rate or standardise the data"
+	}
+	return fmt.Errorf("train: step %d, in epoch %d: %w%s", r.steps()+1, len(r.history)+1, err, advice)
+}
+
 func (r *run) finishEpoch(ctx context.Context) (err error) {
 	e := Epoch{Number: len(r.history) + 1, Steps: int(r.steps()), Loss: r.LossSum / r.Examples, ValidationLoss: math.NaN(), Accuracy: math.NaN()}
+	watched := e.Loss
 	if r.Validation != nil {
 		m, err := EvaluateTogether(ctx, r.team, r.Objective, r.Validation)
 		if err != nil {
 			return err
 		}
-		e.ValidationLoss, e.Accuracy = m.Loss, m.Accuracy
-		if observer, ok := r.team.Unwrap().(interface{ Observe(loss float64) }); ok {
-			observer.Observe(m.Loss)
-		}
+		e.ValidationLoss, e.Accuracy, watched = m.Loss, m.Accuracy, m.Loss
+	}
+	if observer, ok := r.team.Unwrap().(interface{ Observe(loss float64) }); ok {
+		observer.Observe(watched)
 	}
 	r.history, r.Batch, r.LossSum, r.Examples = append(r.history, e), 0, 0, 0
 	if r.Patience > 0 && r.history.Best().Number == e.Number {

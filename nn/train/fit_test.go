@@ -257,3 +257,24 @@ func TestALanguageModelLearns(t *testing.T) {
 	}).Last()
 	near(t, train.Epoch{Number: 2, Steps: 40, Accuracy: 1}, last, 0.02)
 }
+
+func TestFitExplainsTheUsualMistakes(t *testing.T) {
+	for cause, spoil := range map[string]func(*train.Config){
+		"is not in the Model": func(c *train.Config) { c.Model = c.Model.(nn.Sequential)[:2] },
+		"DropLast":            func(c *train.Config) { c.Train = train.Examples{Data: blobs(17, 1), BatchSize: 16} },
+		"lower the rate":      func(c *train.Config) { c.Optimizer = optim.NewSGD(nn.Params(c.Model), 1e38) },
+	} {
+		config := everything(4)
+		spoil(&config)
+		_, err := train.Fit(context.Background(), config)
+		fails(t, err, cause)
+	}
+}
+
+func TestWithoutValidationAPlateauFollowsTheTrainingLoss(t *testing.T) {
+	config, plateau := everything(4), &optim.Plateau{By: 0.5, Threshold: 1} // no loss improves on the first
+	config.Validation, config.Patience, config.Epochs = nil, 0, 3
+	config.Optimizer.(*optim.Adam).Schedule = plateau
+	fit(t, config)
+	near(t, 0.25, plateau.Factor(0), 0)
+}
