@@ -5,19 +5,25 @@ import ew "github.com/backtape/backtape/internal/elementwise"
 // Scalar arithmetic states its partial derivatives here, so that it compiles to one call.
 
 // Add returns x + y.
-func (x Scalar) Add(y Scalar) Scalar { return x.r.record(y.r, ew.Add, x.id, y.id, x.value+y.value, 1, 1) }
+func (x Scalar) Add(y Scalar) Scalar {
+	return x.r.record(y.r, ew.Add, x.id, y.id, x.value+y.value, 1, 1)
+}
 
 // Add returns x + y.
 func (x Tensor) Add(y Tensor) Tensor { return apply(ew.Add, x, y) }
 
 // Sub returns x − y.
-func (x Scalar) Sub(y Scalar) Scalar { return x.r.record(y.r, ew.Sub, x.id, y.id, x.value-y.value, 1, -1) }
+func (x Scalar) Sub(y Scalar) Scalar {
+	return x.r.record(y.r, ew.Sub, x.id, y.id, x.value-y.value, 1, -1)
+}
 
 // Sub returns x − y.
 func (x Tensor) Sub(y Tensor) Tensor { return apply(ew.Sub, x, y) }
 
 // Mul returns x·y.
-func (x Scalar) Mul(y Scalar) Scalar { return x.r.record(y.r, ew.Mul, x.id, y.id, x.value*y.value, y.value, x.value) }
+func (x Scalar) Mul(y Scalar) Scalar {
+	return x.r.record(y.r, ew.Mul, x.id, y.id, x.value*y.value, y.value, x.value)
+}
 
 // Mul returns x·y.
 func (x Tensor) Mul(y Tensor) Tensor { return apply(ew.Mul, x, y) }

@@ -19,13 +19,25 @@ type Scalar struct {
 func (t *Tape) Scalar(v float64) Scalar { return t.scalarLeaf(scalarInput, v) }
 
 // ScalarConst returns a constant.
-func (t *Tape) ScalarConst(v float64) Scalar { return t.scalarLeaf(scalarConstant, v) }
+func (t *Tape) ScalarConst(v float64) Scalar {
+	x := t.scalarLeaf(scalarConstant, v)
+	if t.firstConstant == 0 {
+		t.firstConstant = x.id
+	}
+	return x
+}
 
 // Scalars returns a differentiable input for each value.
 func (t *Tape) Scalars(values []float64) []Scalar {
 	xs := make([]Scalar, len(values))
-	for i, v := range values {
-		xs[i] = t.Scalar(v)
+	for i := 0; i < len(xs); {
+		xs[i] = t.Scalar(values[i])
+		r := t.current
+		for i++; i < len(xs) && r.used < len(r.room); i++ {
+			r.room[r.used] = scalarNode{links: linksOf(scalarInput, 0, 0), value: values[i]}
+			xs[i] = Scalar{r, r.first + uint32(r.used), values[i]}
+			r.used++
+		}
 	}
 	return xs
 }
@@ -75,11 +87,13 @@ func (x Scalar) Value() float64 {
 // Grad returns the derivative of the last Backward's root with respect to x. It
 // is zero if the root does not depend on x. Grad panics before Backward and for a constant.
 func (x Scalar) Grad() float64 {
-	t := x.tape("Grad")
-	if !t.last.read {
-		t.readGradients()
+	if x.r == nil || x.r.stale || !x.r.tape.last.read {
+		x.tape("Grad").readGradients()
 	}
-	x.mustVary("Grad")
+	t := x.r.tape
+	if x.id > t.firstConstant-1 { // inputs usually come before any constant
+		x.mustVary("Grad")
+	}
 	if int(x.id) >= len(t.adjoints) {
 		return 0
 	}
@@ -123,8 +137,8 @@ func (x Scalar) String() string {
 func (x Scalar) unary(f elementwise.Func) Scalar { return x.withConstant(f, 0) }
 
 func (x Scalar) withConstant(f elementwise.Func, c float64) Scalar {
-	value := f.Eval(x.value, c)
-	return x.r.record(x.r, f, x.id, 0, value, f.Slope(0, x.value, c, value), c)
+	value, slope := f.Linearize(x.value, c)
+	return x.r.record(x.r, f, x.id, 0, value, slope, c)
 }
 
 func (x Scalar) binary(f elementwise.Func, y Scalar) Scalar {

@@ -3,7 +3,6 @@ package autodiff
 import (
 	"math"
 	"math/bits"
-	"unsafe"
 
 	"github.com/backtape/backtape/internal/backend"
 	"github.com/backtape/backtape/internal/elementwise"
@@ -68,7 +67,8 @@ type scalarTape struct {
 	termSlopes []float64
 	customOps  []*ScalarOp
 	// customValues is scratch for ScalarOp.Forward.
-	customValues []float64
+	customValues  []float64
+	firstConstant uint32 // its id, or 0
 	// hasElements says that At made some of the nodes.
 	hasElements bool
 	// A Debug tape notes in fixed which nodes depend on constants alone.
@@ -107,7 +107,7 @@ func (t *Tape) forgetScalars() {
 	clear(t.scalarNames)
 	clear(t.scalarSites)
 	clear(t.fixed)
-	t.current, t.adjoints, t.hasElements = nil, t.adjoints[:0], false
+	t.current, t.adjoints, t.firstConstant, t.hasElements = nil, t.adjoints[:0], 0, false
 	t.termIDs, t.termSlopes, t.customOps = t.termIDs[:0], t.termSlopes[:0], t.customOps[:0]
 }
 
@@ -220,34 +220,31 @@ func (t *Tape) sweepScalars(from, to int) {
 // special care. It returns that one and those before it. The loop makes no
 // calls, so that it stays in registers.
 func sweepPlain(nodes []scalarNode, adjoints []float64, start int) []scalarNode {
-	// An operand's id is below its node's, so every index is inside adjoints.
-	base := unsafe.Pointer(unsafe.SliceData(adjoints))
-	adjoint := func(id uint64) *float64 { return (*float64)(unsafe.Add(base, id*8)) }
-	// Most nodes read the one before them, whose adjoint is passed on in a register.
-	previous, g := uint64(start+len(nodes)-1), adjoints[start+len(nodes)-1]
-	for i := len(nodes); i > 0; i-- {
-		previous--
-		n, next := &nodes[i-1], *adjoint(previous)
+	// below[i] is the adjoint of the node before nodes[i]. Most nodes read that
+	// one, so it is passed on in a register.
+	below, g := adjoints[start-1:][:len(nodes)], adjoints[start+len(nodes)-1]
+	for i := len(nodes) - 1; i >= 0; i-- {
+		n, next := &nodes[i], below[i]
 		// One comparison of the bits finds 0, ±Inf and NaN.
 		if n.op() >= scalarInput || math.Float64bits(g)<<1-1 >= 0x7ff<<53-1 {
 			if g != 0 && n.op()-scalarInput >= 2 {
-				return nodes[:i]
+				return nodes[:i+1]
 			}
 			g = next
 			continue
 		}
-		a, b := n.links&idMask, n.links>>idBits&idMask
+		a, b, previous := n.links&idMask, n.links>>idBits&idMask, uint64(start-1+i)
 		if a == previous {
 			next += g * n.da
 		} else {
-			*adjoint(a) += g * n.da
+			adjoints[a] += g * n.da
 		}
 		if b == previous {
 			next += g * n.db
 		} else if b != 0 {
-			*adjoint(b) += g * n.db
+			adjoints[b] += g * n.db
 		}
-		*adjoint(previous), g = next, next
+		below[i], g = next, next
 	}
 	return nil
 }

@@ -120,12 +120,6 @@ const widestTile, widestTallTile = 1024, 256
 
 var zeros = aligned(widestTile)
 
-// zeroMatrix repeats one 0, for the operands of a kernel that may repeat.
-func zeroMatrix(like matrix) matrix {
-	like.data, like.down, like.step = zeros, 0, 0
-	return like
-}
-
 func (m matrix) clear() {
 	for row := range m.rows {
 		clear(unsafe.Slice((*byte)(m.at(row, 0)), m.cols*m.step))

@@ -91,7 +91,7 @@ func definitions() [Count]definition {
 func slope(d *Expr) *Expr { return Chain.of(gradient, d) }
 
 func unary(name string, eval func(float64) float64, rule *Expr) definition {
-	return definition{name: name, eval: func(x, _ float64) float64 { return eval(x) }, rules: []*Expr{rule}}
+	return definition{name: name, eval: func(x, _ float64) float64 { return eval(x) }, ofOne: eval, rules: []*Expr{rule}}
 }
 
 func binary(name string, eval func(x, y float64) float64, inX, inY *Expr) definition {

@@ -102,13 +102,13 @@ func compile(e *Expr) func(x, y, result float64) float64 {
 	case e.Func == Chain && e.Args[0] == gradient:
 		return compile(e.Args[1])
 	}
-	f, first := e.Func, compile(e.Args[0])
+	f, ofOne, first := e.Func, table[e.Func].ofOne, compile(e.Args[0])
 	switch {
 	case len(e.Args) == 2:
 		second := compile(e.Args[1])
 		return func(x, y, result float64) float64 { return f.Eval(first(x, y, result), second(x, y, result)) }
-	case e.Args[0] == x:
-		return func(x, _, _ float64) float64 { return f.Eval(x, 0) }
+	case e.Args[0] == x && ofOne != nil:
+		return func(x, _, _ float64) float64 { return ofOne(x) }
 	}
 	return func(x, y, result float64) float64 { return f.Eval(first(x, y, result), 0) }
 }

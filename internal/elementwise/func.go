@@ -70,6 +70,7 @@ type definition struct {
 	name string
 	// Either eval or formula gives the value; Where, with three operands, has neither.
 	eval    func(x, y float64) float64
+	ofOne   func(x float64) float64 // eval, for a primitive of one operand
 	formula *Expr
 	// rules has the gradient for each operand; nil stands for zero.
 	rules  []*Expr
@@ -102,6 +103,17 @@ func (f Func) Arity() int { return len(table[f].rules) }
 
 // Eval returns f(x, y). A function of one operand ignores y.
 func (f Func) Eval(x, y float64) float64 { return table[f].eval(x, y) }
+
+// Linearize returns f(x, y) and its partial derivative in x.
+func (f Func) Linearize(x, y float64) (value, slope float64) {
+	d := &table[f]
+	if d.ofOne != nil {
+		value = d.ofOne(x)
+	} else {
+		value = d.eval(x, y)
+	}
+	return value, d.slopes[0](x, y, value)
+}
 
 // Formula returns f in terms of other functions, or nil if f is primitive.
 func (f Func) Formula() *Expr { return table[f].formula }
