@@ -42,10 +42,12 @@ type Reason string
 
 // The reasons. The last two come with an error.
 const (
-	Settled   Reason = "settled"
-	StepLimit Reason = "reached the step limit"
-	Cancelled Reason = "cancelled"
-	Failed    Reason = "failed"
+	Settled Reason = "settled"
+	// Oscillating is plain steps that cancel out but do not shrink, as when the Rate is too high.
+	Oscillating Reason = "went back and forth"
+	StepLimit   Reason = "reached the step limit"
+	Cancelled   Reason = "cancelled"
+	Failed      Reason = "failed"
 )
 
 // Scalars descends a function of scalars from a starting point.
@@ -75,7 +77,9 @@ func (d Descent) Params(ctx context.Context, params []*autodiff.Param, cost func
 		case !finite(out.Cost):
 			return out, fmt.Errorf("optim: the cost is %v after %d steps: %w", out.Cost, out.Steps, autodiff.ErrNotFinite)
 		case len(trail) == d.Window && floats.Distance(trail[0], out.At, 2) <= d.Tolerance:
-			out.Reason = Settled
+			if out.Reason = Settled; !d.FixedLength && floats.Distance(trail[d.Window-1], out.At, 2) > d.Tolerance {
+				out.Reason = Oscillating
+			}
 			return out, nil
 		case out.Steps == d.MaxSteps:
 			out.Reason = StepLimit

@@ -146,3 +146,9 @@ func TestMinimizeSucceedsAtAMinimumAndOnlyThere(t *testing.T) {
 		t.Errorf("a wrong gradient ended with %v", result.Status)
 	}
 }
+
+func TestStepsThatCancelOutAreNotSettled(t *testing.T) {
+	out, err := optim.Descent{Rate: 1}.Scalars(t.Context(), func(x []autodiff.Scalar) autodiff.Scalar { return x[0].Square() }, []float64{4})
+	must(t, err)
+	near(t, optim.Outcome{Reason: optim.Oscillating, Steps: 10, At: []float64{4}, Cost: 16}, out, 0)
+}
