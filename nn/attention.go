@@ -33,7 +33,7 @@ type AttentionInputs struct {
 	// Padding hides key j of sequence i where Padding[i][j] is true.
 	Padding [][]bool
 	// Mask is a constant added to the scores, with −Inf to hide a key. It broadcasts
-	// to [batch, heads, queries, keys].
+	// to [batch, heads, queries, keys]. One of 0 and 1, as from a comparison, is refused.
 	Mask autodiff.Tensor
 	// Cache holds earlier calls' keys and values for self-attention, and gains this call's.
 	Cache *KVCache
@@ -151,6 +151,9 @@ func (in AttentionInputs) check(x autodiff.Tensor, width int) {
 	}
 	if !in.Values.IsZero() && (in.Keys.IsZero() || !in.Keys.SameShape(in.Values)) {
 		misuse(attentionOp, "Values of shape %v need Keys of that shape", in.Values.Shape())
+	}
+	if m := in.Mask; !m.IsZero() && m.Size() > 0 && m.Max().Item() == 1 && m.Square().Equal(m).Min().Item() == 1 {
+		misuse(attentionOp, "the Mask holds only 0 and 1, which hide nothing; it is added to the scores, so make it −Inf where a key is hidden")
 	}
 	if in.Cache != nil && !in.Keys.IsZero() {
 		misuse(attentionOp, "a Cache serves self-attention only, so it cannot go with Keys")

@@ -5,6 +5,7 @@ import (
 	"log"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -132,4 +133,12 @@ func TestEmbeddingTiedToDenseStorage(t *testing.T) {
 		m.Head.Weight = autodiff.NewWeights(m.Head.Weight.Array())
 		m.Tokens.Weight = m.Head.Weight
 	}), within(1e-14))
+}
+
+func TestAParamInASyncMapIsReported(t *testing.T) {
+	var model struct{ Heads sync.Map }
+	model.Heads.Store("count", 1)
+	equal(t, "Params", 0, len(nn.Params(&model)))
+	model.Heads.Store("a", nn.NewDense(initializer(1), 1, 1))
+	wantError(t, autodiff.Try(func() { nn.Params(&model) }), `sync.Map at "heads"`)
 }

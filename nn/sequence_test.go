@@ -120,3 +120,9 @@ func TestQueriesThatSeeNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestAMaskFromAComparisonIsRefused(t *testing.T) {
+	tape, layer := autodiff.NewTape(), nn.NewMultiHeadAttention(initializer(1), 4, 2)
+	in := nn.AttentionInputs{Mask: tape.Const(autodiff.Identity(autodiff.Float64, 3))}
+	wantError(t, autodiff.Try(func() { layer.Run(tape.Const(random(1, 3, 4)), in) }), "only 0 and 1")
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/backtape/backtape/autodiff"
@@ -89,6 +90,14 @@ func (w *walker) walk(v reflect.Value, at place) {
 		return
 	case v.Type() == paramType.Elem():
 		misuse("Params", "the Param at %q is held by value; hold a *autodiff.Param", at.key)
+	case v.Type() == reflect.TypeFor[sync.Map]():
+		before := len(w.entries)
+		for _, value := range addressable(v).Addr().Interface().(*sync.Map).Range {
+			if w.walk(reflect.ValueOf(value), at); len(w.entries) > before {
+				misuse("Params", "the sync.Map at %q holds a Param; use a plain map, or tag it `nn:\"-\"`", at.key)
+			}
+		}
+		return
 	case isReference:
 		w.closed[r] = true
 		defer func(before int) { w.closed[r] = len(w.entries) == before }(len(w.entries))

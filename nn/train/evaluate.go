@@ -31,6 +31,9 @@ func (c Confusion) String() string { return c.Table(nil) }
 
 // Table is String with names for the classes. Those past the end of names go by their number.
 func (c Confusion) Table(names []string) string {
+	if len(c) == 0 {
+		return ""
+	}
 	rows := [][]string{{`true\predicted`}}
 	for class, counts := range c {
 		name := strconv.Itoa(class)
@@ -107,7 +110,7 @@ func (t *tally) add(b Batch, loss, scores autodiff.Tensor) {
 	predictions := scores.ArgMax(-1)
 	if len(predictions) != len(b.Labels) || scores.Dim(-1) != t.classes || slices.ContainsFunc(b.Labels, func(label int) bool { return label >= t.classes }) {
 		panic(&autodiff.Error{Op: "Evaluate", Message: fmt.Sprintf(
-			"scores of shape %v need a row for each of the %d Labels, and the same classes, those of the Labels, in every batch", scores.Shape(), len(b.Labels))})
+			"scores of shape %v need a row for each of the %d Labels, and the same classes, those of the Labels, in every batch; two classes need two scores", scores.Shape(), len(b.Labels))})
 	}
 	for i, label := range b.Labels {
 		if label < 0 {

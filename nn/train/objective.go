@@ -18,7 +18,7 @@ func Classify(model nn.Module) Objective {
 	}
 }
 
-// Regress is a cost, such as nn.MSE, between a model's output for Inputs, and Targets.
+// Regress is a mean cost, such as nn.MSE, between a model's output for Inputs, and Targets.
 // If there are Labels too, as with one-hot Targets, evaluation also measures accuracy.
 func Regress(model nn.Module, cost func(output, target autodiff.Tensor) autodiff.Tensor) Objective {
 	return func(t *autodiff.Tape, b Batch) (loss, scores autodiff.Tensor) {
