@@ -106,8 +106,12 @@ func indexOf(op string, shape *backend.Shape, axis, index int) int {
 }
 
 func appendIndices(resolved []int, op string, shape *backend.Shape, axis int, indices []int) []int {
-	for _, index := range indices {
-		resolved = append(resolved, indexOf(op, shape, axis, index))
+	n, start := shape.Dim(axis), len(resolved)
+	resolved = append(resolved, indices...)
+	for i, index := range indices {
+		if uint(index) >= uint(n) {
+			resolved[start+i] = indexOf(op, shape, axis, index)
+		}
 	}
 	return resolved
 }

@@ -174,17 +174,26 @@ func (r Reducer) Prod(axes ...int) Tensor {
 	if x.count(chosen) == 0 {
 		return r.sum(chosen).AddConst(1)
 	}
-	// A tree of products needs no division in any derivative.
-	for axis := range x.Rank() {
-		for n := x.Dim(axis); n > 1 && chosen.Has(axis); n = x.Dim(axis) {
-			pairs := x.Slice(axis, 0, n/2).Mul(x.Slice(axis, n-n/2, n))
-			if n%2 == 1 {
-				pairs = Concat(axis, pairs, x.Slice(axis, n/2, n/2+1))
+	// The factors go first, so that halves are consecutive.
+	var order []int
+	for _, reduced := range []bool{true, false} {
+		for axis := range x.Rank() {
+			if chosen.Has(axis) == reduced {
+				order = append(order, axis)
 			}
-			x = pairs
 		}
 	}
-	return Reducer{x, r.keep}.sum(chosen) // of one value each
+	shape, n := r.shape(chosen), int(x.count(chosen))
+	x = x.Permute(order...).Reshape(x.Size()).Reshape(n, shape.Size())
+	// A tree of products needs no division in any derivative.
+	for ; n > 1; n = x.Dim(0) {
+		pairs := x.Slice(0, 0, n/2).Mul(x.Slice(0, n-n/2, n))
+		if n%2 == 1 {
+			pairs = Concat(0, pairs, x.Slice(0, n/2, n/2+1))
+		}
+		x = pairs
+	}
+	return x.Sum(0).reshape(&shape) // of one value each
 }
 
 // finiteMax returns the constant max of x over some axes, or otherwise where that is not finite or there is none.

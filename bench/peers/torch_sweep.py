@@ -129,7 +129,7 @@ LAYERS: dict[str, Callable[..., nn.Module]] = {
 
 def operand(seed: int, text: str, dtype: torch.dtype) -> Tensor:
     """Return an operand as it is stored: one marked T has its last two axes swapped."""
-    shape = [int(size) for size in text.rstrip("T+").split("x")]
+    shape = [int(size) for size in text.rstrip("T+R").split("x")]
     if "T" in text:
         shape[-2:] = shape[-1], shape[-2]
     values = noise(seed, math.prod(shape)).reshape(shape)
@@ -148,11 +148,12 @@ def build(words: list[str]) -> Task[Tensor]:
     stored = [operand(i, t, dtype).requires_grad_() for i, t in enumerate(texts)]
     transposed = [i for i, text in enumerate(texts) if "T" in text]
     leaves, is_layer = list(stored), name in LAYERS
+    passed_on = is_layer and "R" not in words[3]
     op: Callable[..., Tensor]
     if is_layer:
         layer = LAYERS[name](stored[0].shape, *integers).to(dtype)
         leaves += layer.train(direction != "forward").parameters()
-        channels_last(leaves)
+        channels_last(leaves if passed_on else [])
         op, integers = layer, []
     else:
         op = OPS[name]
@@ -166,7 +167,7 @@ def build(words: list[str]) -> Task[Tensor]:
     torch.set_grad_enabled(direction != "forward")
     output = forward()
     weights = operand(7, str(output.numel()), output.dtype).reshape(output.shape)
-    channels_last([weights] if is_layer else [])
+    channels_last([weights] if passed_on else [])
 
     def gradients(y: Tensor) -> tuple[Tensor, ...]:
         return torch.autograd.grad(y, leaves, allow_unused=True)

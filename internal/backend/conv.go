@@ -7,12 +7,24 @@ import (
 )
 
 // A convolution relates images x, weights [filters, channels/groups, rows,
-// columns] and outputs y. Each of the three functions here computes one from
+// columns] and outputs y. Conv, ConvImages and ConvWeights each compute one from
 // the other two, and they are each other's gradients. Their Ints are a Geometry.
-
 type convolution struct {
 	*window
 	channels, filters int // in one group
+	// weights is the first group's filters by channels at the first tap. The
+	// strides, in bytes, lead to the next tap and to the next group.
+	weights                matrix
+	tapStride, groupStride int
+}
+
+// newConvolution takes row-major weights.
+func newConvolution(f *Frame, images, weights *View) *convolution {
+	c := &convolution{window: newWindow(f, images), channels: weights.dims[1], tapStride: images.DType.size()}
+	step := c.taps() * c.tapStride
+	c.filters = weights.dims[0] / c.Groups
+	c.weights, c.groupStride = matrix{weights.data, c.filters, c.channels, c.channels * step, step, c.dtype}, c.filters*c.channels*step
+	return c
 }
 
 func (c *convolution) taps() int { return c.Size[0] * c.Size[1] }
@@ -22,10 +34,10 @@ func (c *convolution) rowWork() float64 {
 	return float64(max(c.filters, 4)*c.channels*c.taps()) * float64(c.Out[1]*c.batch*c.dtype.size()) * workPerMultiply
 }
 
-// weights returns a group's filters by channels, at the window's first tap.
-func (c *convolution) weights(w *View, group int) matrix {
-	step := c.taps() * c.dtype.size()
-	return matrix{w.data, c.Groups * c.filters, c.channels, c.channels * step, step, c.dtype}.rowRange(group*c.filters, (group+1)*c.filters)
+func (c *convolution) weightsOf(group int) matrix {
+	m := c.weights
+	m.data = unsafe.Add(m.data, group*c.groupStride)
+	return m
 }
 
 // ofGroup returns one group's runs in a row of images.
@@ -38,44 +50,56 @@ func distance(from, to matrix) int { return int(uintptr(to.data) - uintptr(from.
 
 // Conv computes y. Inputs: x, weights, bias.
 func Conv(f *Frame) {
-	const chunk = 2048 // elements of a run, so that a single row is still shared among threads
-	e, x := f.Engine, f.Inputs[0].View
-	weights := e.rowMajor(f.Inputs[1].View)
+	weights := f.Engine.rowMajor(f.Inputs[1].View)
 	defer weights.Release()
-	c := &convolution{window: newWindow(f, x), channels: weights.dims[1]}
-	c.filters = weights.dims[0] / c.Groups
-	f.SetOutput(c.images(e, weights.dims[0], c.Out))
-	if f.Output.Size() == 0 {
-		return
+	c := newConvolution(f, f.Inputs[0].View, &weights)
+	f.SetOutput(c.correlate(f.Engine, f.Inputs[0].View, f.Inputs[2].View))
+}
+
+func (c *convolution) correlate(e *Engine, x, biases *View) View {
+	const chunk = 2048 // elements of a run, so that a single row is still shared among threads
+	out := c.images(e, c.Groups*c.filters, c.Out)
+	if out.Size() == 0 {
+		return out
 	}
 	spread, held := c.spreadAll(e, x)
 	defer held.release()
-	bias, heldBias := c.biasPanel(e, f.Inputs[2].View)
+	bias, heldBias := c.biasPanel(e, biases)
 	defer heldBias.release()
-	y := runs(&f.Output)
+	y := runs(&out)
 	chunks := ceilDiv(y.cols, chunk)
-	e.split(c.Out[0]*c.Groups*chunks, c.rowWork()/float64(chunks), func(h *Engine, from, to int) {
-		for item := from; item < to; item++ {
-			row, group, left := item/chunks/c.Groups, item/chunks%c.Groups, item%chunks*chunk
-			p := product{c: c.ofGroup(y, row, group, c.filters).colRange(left, min(left+chunk, y.cols)), a: c.weights(&weights, group), d: c.ofGroup(bias, 0, group, c.filters), alpha: 1}
-			h.taps = h.taps[:0]
-			for i := range c.Size[0] {
-				source, ok := c.source(row, i)
-				for k := 0; ok && c.channels > 0 && k < c.Size[1]; k++ {
-					b := c.tap(c.ofGroup(spread, source, group, c.channels), k).colRange(left, left+p.c.cols)
-					if len(h.taps) == 0 {
-						p.b = b
-					}
-					h.taps = append(h.taps, kernel.Tap{A: (i*c.Size[1] + k) * c.dtype.size(), B: distance(p.b, b)})
-				}
+	e.split(c.Out[0]*chunks*c.Groups, c.rowWork()/float64(chunks), func(h *Engine, from, to int) {
+		for item := from; item < to; {
+			row, left, group := item/c.Groups/chunks, item/c.Groups%chunks*chunk, item%c.Groups
+			h.taps = c.appendTaps(h.taps[:0], spread, row)
+			p := product{
+				c: c.ofGroup(y, row, group, c.filters).colRange(left, min(left+chunk, y.cols)), a: c.weightsOf(group),
+				b: c.ofGroup(spread, 0, group, c.channels).colRange(left, spread.cols), d: c.ofGroup(bias, 0, group, c.filters), alpha: 1,
 			}
-			if len(h.taps) == 0 {
-				h.copyMatrix(p.c, p.d)
-			} else {
-				h.tiles(&p, h.taps)
+			for end := min(to, item+c.Groups-group); ; p.advance(c.filters*y.down, c.groupStride, c.channels*spread.down, c.filters*bias.down) {
+				if len(h.taps) == 0 {
+					h.copyMatrix(p.c, p.d)
+				} else {
+					h.tiles(&p, h.taps)
+				}
+				if item++; item == end {
+					break
+				}
 			}
 		}
 	})
+	return out
+}
+
+// appendTaps appends the taps of an output row that are not all padding.
+func (c *convolution) appendTaps(taps []kernel.Tap, spread matrix, row int) []kernel.Tap {
+	for i := range c.Size[0] {
+		source, ok := c.source(row, i)
+		for k := 0; ok && c.channels > 0 && k < c.Size[1]; k++ {
+			taps = append(taps, kernel.Tap{A: (i*c.Size[1] + k) * c.tapStride, B: source*c.Groups*c.channels*spread.down + c.tapStart(k)*spread.step})
+		}
+	}
+	return taps
 }
 
 // biasPanel repeats each filter's bias across the widest tile. Its step is 0, so every tile reads it.
@@ -94,24 +118,50 @@ func (c *convolution) biasPanel(e *Engine, bias *View) (matrix, *block) {
 
 // ConvImages computes x, which is the transposed convolution. Inputs: y, weights.
 func ConvImages(f *Frame) {
-	const band = 48 // channels
-	e := f.Engine
-	outputs, weights := e.inOrder(f.Inputs[0].View, &planar), e.rowMajor(f.Inputs[1].View)
-	defer outputs.Release()
+	e, y := f.Engine, f.Inputs[0].View
+	weights := e.rowMajor(f.Inputs[1].View)
 	defer weights.Release()
-	c := &convolution{window: newWindow(f, &outputs), channels: weights.dims[1]}
-	c.filters = weights.dims[0] / c.Groups
-	f.SetOutput(c.images(e, c.channels*c.Groups, c.In))
-	if f.Output.Size() == 0 {
-		return
+	c := newConvolution(f, y, &weights)
+	if mirror, ok := c.mirrored(); ok {
+		zero := e.Full(c.dtype, &Shape{1, [MaxRank]int{c.Groups * c.channels}}, 0)
+		defer zero.Release()
+		f.SetOutput(mirror.correlate(e, y, &zero))
+	} else {
+		f.SetOutput(c.scatter(e, y))
 	}
-	x, y, bands := runs(&f.Output), runs(&outputs), ceilDiv(c.channels, band)
+}
+
+// mirrored returns the convolution from y to x, if there is one that multiplies little padding.
+func (c *convolution) mirrored() (*convolution, bool) {
+	g := c.Geometry
+	g.In, g.Out = c.Out, c.In
+	for i := range 2 {
+		g.Padding[i] = c.Dilation[i]*(c.Size[i]-1) - c.Padding[i]
+	}
+	if c.Stride != [2]int{1, 1} || min(g.Padding[0], g.Padding[1]) < 0 || 8*c.Out[1] < 7*c.In[1] || c.channels == 0 {
+		return nil, false
+	}
+	mirror := &convolution{windowOf(g, c.dtype, c.batch), c.filters, c.channels, c.weights.transposed(), -c.tapStride, c.groupStride}
+	mirror.weights.data = unsafe.Add(c.weights.data, (c.taps()-1)*c.tapStride)
+	return mirror, true
+}
+
+// scatter adds what each tap gives to each row of x.
+func (c *convolution) scatter(e *Engine, gradient *View) View {
+	const band = 48 // channels
+	out := c.images(e, c.channels*c.Groups, c.In)
+	if out.Size() == 0 {
+		return out
+	}
+	outputs := e.inOrder(gradient, &planar)
+	defer outputs.Release()
+	x, y, bands := runs(&out), runs(&outputs), ceilDiv(c.channels, band)
 	if crowded(c.filters*c.Size[0], y.down) {
 		var held *block
 		y, held = e.packed(y)
 		defer held.release()
 	}
-	e.split(c.In[0]*c.Groups*bands, c.rowWork()/float64(bands*c.Stride[0]), func(h *Engine, from, to int) {
+	e.split(c.In[0]*c.Groups*bands, c.rowWork()/float64(bands*c.Stride[0])+float64(x.down*c.channels/bands), func(h *Engine, from, to int) {
 		scratch, held := h.scratch(c.dtype, min(band, c.channels), c.spreadLength())
 		for item := from; item < to; item++ {
 			row, group := item/bands/c.Groups, item/bands%c.Groups
@@ -121,102 +171,26 @@ func ConvImages(f *Frame) {
 				spread = plain
 			}
 			spread.clear()
-			c.addRow(h, spread, c.weights(&weights, group).transposed().rowRange(top, bottom), y, row, group)
+			c.addRow(h, spread, c.weightsOf(group).transposed().rowRange(top, bottom), y, row, group)
 			if !c.spreadIsPlain() {
 				c.unspread(h, plain, spread)
 			}
 		}
 		held.release()
 	})
+	return out
 }
 
-// addRow adds to one spread row of x what each tap gives it.
 func (c *convolution) addRow(h *Engine, spread, weights, y matrix, row, group int) {
 	h.taps = h.taps[:0]
 	for i := range c.Size[0] {
 		if out, ok := c.reader(row, i); ok && c.filters > 0 {
-			h.taps = append(h.taps, kernel.Tap{A: i * c.Size[1] * c.dtype.size(), B: distance(y, c.ofGroup(y, out, group, c.filters))})
+			h.taps = append(h.taps, kernel.Tap{A: i * c.Size[1] * c.tapStride, B: distance(y, c.ofGroup(y, out, group, c.filters))})
 		}
 	}
 	for k := 0; len(h.taps) > 0 && k < c.Size[1]; k++ {
 		p := product{c: c.tap(spread, k), a: weights, b: y, alpha: 1}
-		p.a.data, p.d = unsafe.Add(weights.data, k*c.dtype.size()), p.c
+		p.a.data, p.d = unsafe.Add(weights.data, k*c.tapStride), p.c
 		h.tiles(&p, h.taps)
-	}
-}
-
-// ConvWeights computes the weights' gradient. Inputs: x, y.
-func ConvWeights(f *Frame) {
-	const band = 32 // filters
-	e, x := f.Engine, f.Inputs[0].View
-	outputs := e.inOrder(f.Inputs[1].View, &planar)
-	defer outputs.Release()
-	c := &convolution{window: newWindow(f, x)}
-	c.channels, c.filters = x.dims[1]/c.Groups, outputs.dims[1]/c.Groups
-	f.SetOutput(e.newOf(c.dtype, outputs.dims[1], c.channels, c.Size[0], c.Size[1]))
-	if f.Output.Size() == 0 || outputs.Size() == 0 {
-		e.Fill(&f.Output, 0)
-		return
-	}
-	spread, held := c.spreadAll(e, x)
-	defer held.release()
-
-	// The sum over positions is cut into patches that fit the cache, and runs of
-	// patches go to separate partial sums as far as those stay small.
-	y, size := runs(&outputs), f.Output.Size()
-	patch := min(max(640<<10/((min(c.filters, band)+c.channels)*c.dtype.size()), 1024), 8192)
-	across := ceilDiv(y.cols, patch)
-	down := min(roundUp(ceilDiv(c.Out[0], max(patch/y.cols, 1)), 2), c.Out[0])
-	bands, parts := ceilDiv(c.filters, band), min(down*across, max(64<<10/size, 1), 16)
-	if parts == 1 && bands*c.Groups == 1 {
-		parts = min(down*across, 2)
-	}
-	partials := e.newOf(Float64, parts, size)
-	defer partials.Release()
-	sums, filterSize := elements[float64](&partials), c.channels*c.taps()
-	e.split(parts*c.Groups*bands, c.rowWork()*float64(c.Out[0])/float64(parts*bands), func(h *Engine, from, to int) {
-		for item := from; item < to; item++ {
-			p, group := item/bands/c.Groups, item/bands%c.Groups
-			top, bottom := part(c.filters, bands, item%bands), part(c.filters, bands, item%bands+1)
-			own := sums[p*size+(group*c.filters+top)*filterSize:][:(bottom-top)*filterSize]
-			clear(own)
-			for i := part(down*across, parts, p); i < part(down*across, parts, p+1); i++ {
-				left := i % across * patch
-				c.addPatch(h, own, spread, y, convPatch{group, top, bottom, part(c.Out[0], down, i/across), part(c.Out[0], down, i/across+1), left, min(patch, y.cols-left)})
-			}
-		}
-	})
-	total, flat := e.Reduce(Sum, &partials, 1<<0), f.Output.as(1, size)
-	e.Copy(&flat, &total)
-	total.Release()
-}
-
-// convPatch is some filters of a group, some rows of y, and a stretch of their runs.
-type convPatch struct{ group, top, bottom, firstRow, endRow, left, length int }
-
-func (c *convolution) addPatch(h *Engine, sums []float64, spread, y matrix, p convPatch) {
-	for i := range c.Size[0] {
-		first, rows := 0, 0
-		for row := p.endRow - 1; row >= p.firstRow; row-- {
-			if _, ok := c.source(row, i); ok {
-				first, rows = row, rows+1
-			}
-		}
-		if rows == 0 {
-			continue
-		}
-		source, _ := c.source(first, i)
-		filters, channels := c.ofGroup(y, first, p.group, c.filters), c.ofGroup(spread, source, p.group, c.channels)
-		h.taps = h.taps[:0] // where each channel and column is in a filter, and in x
-		for k := range c.Size[1] {
-			h.taps = append(h.taps, kernel.Tap{A: i*c.Size[1] + k, B: distance(channels, c.tap(channels, k)) + p.left*y.step})
-		}
-		for j := range (c.channels - 1) * c.Size[1] {
-			h.taps = append(h.taps, kernel.Tap{A: h.taps[j].A + c.taps(), B: h.taps[j].B + channels.down})
-		}
-		taps, filterSize := h.taps, c.channels*c.taps()
-		a := dotPanel{p.bottom - p.top, func(f int) unsafe.Pointer { return filters.at(p.top+f, p.left) }, c.Groups * c.filters * y.down}
-		b := dotPanel{len(taps), func(j int) unsafe.Pointer { return unsafe.Add(channels.data, taps[j].B) }, c.Stride[0] * c.Groups * c.channels * spread.down}
-		h.dots(c.dtype, a, b, rows, p.length, func(f, j int, sum float64) { sums[f*filterSize+taps[j].A] += sum })
 	}
 }

@@ -77,6 +77,8 @@ func (e *Engine) copyMatrix(dst, src matrix) {
 		e.rows(copyKernel, dst, dst, src)
 	case dst.step == size && src.down == size && set.Transpose != nil && min(dst.rows, dst.cols) >= set.Lanes:
 		e.transposeBlocks(dst, src.transposed())
+	case dst.step == size && src.down == size && set.Transpose != nil && max(dst.rows, dst.cols) >= set.Lanes && min(dst.rows, dst.cols) >= max(set.Lanes/5, 2):
+		e.transposeThin(dst, src.transposed())
 	case dst.dtype == Float32:
 		copyCells[float32, float32](to, from, dst.rows, dst.cols)
 	default:
@@ -97,6 +99,23 @@ func (e *Engine) transposeBlocks(dst, src matrix) {
 			row := min(next, src.rows-set.Lanes)
 			t.Dst, t.Src = dst.at(col, row), src.at(row, col)
 			set.Transpose(t)
+		}
+	}
+}
+
+// transposeThin is transposeBlocks for a src that has fewer rows, or fewer columns, than a block.
+func (e *Engine) transposeThin(dst, src matrix) {
+	set, t := sets[dst.dtype], &e.transpose
+	t.DstRow, t.SrcRow, t.Few = dst.down, src.down, min(src.rows, src.cols)
+	length := max(src.rows, src.cols)
+	for done := 0; done < length; done += t.Blocks * set.Lanes {
+		start := min(done, length-set.Lanes)
+		if t.Blocks = (length - start) / set.Lanes; t.Few == src.rows {
+			t.Dst, t.Src = dst.at(start, 0), src.at(0, start)
+			set.TransposeFewRows(t)
+		} else {
+			t.Dst, t.Src = dst.at(0, start), src.at(start, 0)
+			set.TransposeFewCols(t)
 		}
 	}
 }

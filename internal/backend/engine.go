@@ -43,7 +43,7 @@ type Engine struct {
 	product productJob
 	cell    product // of a productJob, while this thread runs it
 	ahead   lookahead
-	columns columnSums
+	columns columnJob
 	update  pendingUpdate
 	ranges  rangeJob
 	// helpers run tasks, one for each thread, and never start jobs of their own.

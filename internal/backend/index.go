@@ -69,7 +69,12 @@ func (e *Engine) AddAt(dst, x *View, axis int, indices []int) {
 	defer source.Release()
 	outer, length, inner := dst.around(axis)
 	if inner < 8 {
-		byType(dst.DType, addSlices[float32], addSlices[float64])(dst.data, source.data, outer, length, inner, indices)
+		add, l := byType(dst.DType, addSlices[float32], addSlices[float64]), lines{source.data, dst.data, length, inner}
+		if work := float64(64 * len(indices) * inner); e.threadsFor(work*float64(outer)) > 1 { // or else spare the closure
+			e.split(outer, work, func(_ *Engine, from, to int) { add(l, from, to, indices) })
+		} else {
+			add(l, 0, outer, indices)
+		}
 		return
 	}
 	to, from := dst.as(outer*length, inner), source.as(outer*len(indices), inner)
@@ -82,14 +87,14 @@ func (e *Engine) AddAt(dst, x *View, axis int, indices []int) {
 	}
 }
 
-func addSlices[T Float](dst, x unsafe.Pointer, outer, length, inner int, indices []int) {
-	sums, terms := unsafe.Slice((*T)(dst), outer*length*inner), unsafe.Slice((*T)(x), outer*len(indices)*inner)
-	for o := range outer {
-		for _, index := range indices {
-			for i, term := range terms[:inner] {
-				sums[(o*length+index)*inner+i] += term
+func addSlices[T Float](l lines, from, to int, indices []int) {
+	width, count := l.length*l.inner, len(indices)*l.inner
+	for o := from; o < to; o++ {
+		sums, terms := unsafe.Slice((*T)(l.out), to*width)[o*width:], unsafe.Slice((*T)(l.in), to*count)[o*count:]
+		for i := range l.inner {
+			for k, index := range indices {
+				sums[index*l.inner+i] += terms[k*l.inner+i]
 			}
-			terms = terms[inner:]
 		}
 	}
 }

@@ -31,9 +31,19 @@ func (e *Engine) multiplyBatch(c View, a, b *View) {
 		return
 	}
 	count, first := productOf(c.dims[:last-1]), at(0)
+	between := func(v *View) int { return v.strides[last-2] * v.DType.size() }
 	each := func(h *Engine, from, to int) {
-		for i := from; i < to; i++ {
-			p := at(i)
+		for i := from; i < to; {
+			// Along the last batch axis, only the addresses change.
+			p, end := at(i), min(to, roundUp(i+1, c.dims[last-2]))
+			small := p.work() < leastShare && p.a.cols > 0 && p.c.cols > 1
+			if small {
+				p.prepare()
+			}
+			for i++; small && i < end; i++ {
+				h.multiplyPrepared(&p)
+				p.advance(between(&c), between(&left), between(&right), 0)
+			}
 			h.multiply(&p)
 		}
 	}

@@ -116,8 +116,11 @@ func (p *pooling) eachBand(e *Engine, rows, scratchRows int, run func(h *Engine,
 	if p.batch == 0 || p.channels == 0 {
 		return
 	}
-	bytes := p.spreadLength() * p.dtype.size()
-	bands := ceilDiv(p.channels, max(24<<10/bytes/scratchRows, 1))
+	bytes, band := p.spreadLength()*p.dtype.size(), 24<<10
+	if p.tiled { // no scratch is used, and fewer calls are faster
+		band *= 4
+	}
+	bands := ceilDiv(p.channels, max(band/bytes/scratchRows, 1))
 	e.split(rows*bands, 4*float64(scratchRows)*float64(bytes*p.channels/bands), func(h *Engine, from, to int) {
 		scratch, held := h.scratch(p.dtype, scratchRows*ceilDiv(p.channels, bands), p.spreadLength())
 		for item := from; item < to; item++ {
@@ -142,7 +145,8 @@ func (p *pooling) forward(f *Frame, padding float64, fold func(h *Engine, out ma
 			}
 			values := x.rowRange(source*p.channels+channel, source*p.channels+channel+count)
 			if spread := scratch.rowRange(i*count, (i+1)*count); !p.tiled {
-				p.spread(h, spread, values, padding)
+				plain := p.asImages(values, count)
+				p.spread(h, spread, &plain, padding)
 				values = spread
 			}
 			for k := range p.Size[1] {

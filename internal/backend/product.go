@@ -85,6 +85,11 @@ func (p *product) narrow(top, bottom, left, right int) {
 	}
 }
 
+// advance moves each of p's matrices by some bytes.
+func (p *product) advance(c, a, b, d int) {
+	p.c.data, p.a.data, p.b.data, p.d.data = unsafe.Add(p.c.data, c), unsafe.Add(p.a.data, a), unsafe.Add(p.b.data, b), unsafe.Add(p.d.data, d)
+}
+
 // multiplyHere computes p on this thread.
 func (e *Engine) multiplyHere(p *product) {
 	p.prepare()

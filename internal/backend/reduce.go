@@ -72,20 +72,28 @@ func (e *Engine) reduceMiddle(r Reduction, dense *View, outer, length, inner int
 	}
 	x.Shape = Shape{3, [MaxRank]int{outer, length, inner}}
 	x.pack(&rowMajor)
-	for x.dims[1] > 1 {
+	// Rows shorter than a vector are first taken several at a time, as one.
+	if lanes := sets[x.DType].Lanes; inner > 1 && inner < lanes && length >= 64*lanes && length%lanes == 0 {
+		x = x.as(outer, length/lanes, lanes*inner)
+		e.shorten(r, &x)
+		x = x.as(outer, lanes, inner)
+	}
+	e.shorten(r, &x)
+	return x
+}
+
+// shorten replaces x by the reduction of its middle axis.
+func (e *Engine) shorten(r Reduction, x *View) {
+	for ; x.dims[1] > 1; r.along = r.partials {
 		var shorter View
-		switch {
-		case inner == 1:
-			shorter = e.reduceAlongRows(r.along, &x)
-		case r.across == elementwise.Add:
-			shorter = e.sumDownColumns(&x)
-		default:
-			shorter = e.foldDownColumns(r.across, &x)
+		if x.dims[2] == 1 {
+			shorter = e.reduceAlongRows(r.along, x)
+		} else {
+			shorter = e.reduceDownColumns(r.across, x)
 		}
 		x.Release()
-		x, r.along = shorter, r.partials
+		*x = shorter
 	}
-	return x
 }
 
 func (e *Engine) reduceAlongRows(id kernel.ID, x *View) View {
@@ -115,11 +123,11 @@ func rowOfOnes(d DType, length int) matrix {
 	return matrix{data: ones[d].data, rows: 1, cols: length, dtype: d}
 }
 
-func (e *Engine) sumDownColumns(x *View) View {
+func (e *Engine) reduceDownColumns(f elementwise.Func, x *View) View {
 	outer, length, inner := x.around(1)
 	blocks := ceilDiv(length, blockRows)
 	out := e.newOf(x.DType, outer, blocks, inner)
-	j := columnSums{in: x.matrix(), out: out.matrix(), owner: e, pieces: outer * blocks}
+	j := columnJob{f: f, in: x.matrix(), out: out.matrix(), owner: e, pieces: outer * blocks}
 	work := float64(x.Size() * x.DType.size())
 	if threads := e.threadsFor(work); threads > 1 {
 		j.stripes = min(ceilDiv(threads, j.pieces), ceilDiv(inner, 64))
@@ -128,24 +136,25 @@ func (e *Engine) sumDownColumns(x *View) View {
 		e.start(&e.columns, j.tasks, threads)
 	} else {
 		j.stripes = 1
-		j.sum(e, 0, j.pieces)
+		j.reduce(e, 0, j.pieces)
 	}
 	return out
 }
 
-// columnSums sums blocks of rows, of dense matrices that follow one another.
-type columnSums struct {
+// columnJob reduces blocks of rows, of dense matrices that follow one another.
+type columnJob struct {
 	owner                  *Engine
+	f                      elementwise.Func
 	in, out                matrix
 	pieces, stripes, tasks int
 }
 
-func (j *columnSums) Run(thread, task int) {
+func (j *columnJob) Run(thread, task int) {
 	n := j.pieces * j.stripes
-	j.sum(j.owner.helpers[thread], part(n, j.tasks, task), part(n, j.tasks, task+1))
+	j.reduce(j.owner.helpers[thread], part(n, j.tasks, task), part(n, j.tasks, task+1))
 }
 
-func (j *columnSums) sum(h *Engine, from, to int) {
+func (j *columnJob) reduce(h *Engine, from, to int) {
 	for i := from; i < to; i++ {
 		piece, stripe := i/j.stripes, i%j.stripes
 		first := piece % j.out.rows * blockRows
@@ -153,21 +162,13 @@ func (j *columnSums) sum(h *Engine, from, to int) {
 		in.data, in.rows = unsafe.Add(in.data, (piece/j.out.rows*in.rows+first)*in.down), min(blockRows, in.rows-first)
 		out.data = unsafe.Add(out.data, piece*out.cols*out.step)
 		left, right := part(in.cols, j.stripes, stripe), part(in.cols, j.stripes, stripe+1)
-		h.tiles(&product{c: out.colRange(left, right), a: rowOfOnes(in.dtype, in.rows), b: in.colRange(left, right), alpha: 1}, nil)
+		if in, out = in.colRange(left, right), out.colRange(left, right); j.f == elementwise.Add {
+			h.tiles(&product{c: out, a: rowOfOnes(in.dtype, in.rows), b: in, alpha: 1}, nil)
+			continue
+		}
+		h.copyMatrix(out, in)
+		h.rows(kernel.Forward(j.f), in, out, out, in) // the first row again changes no maximum or minimum
 	}
-}
-
-// foldDownColumns shortens x eightfold, for an f to which a repeated value makes no difference.
-func (e *Engine) foldDownColumns(f elementwise.Func, x *View) View {
-	length := x.dims[1]
-	rows := ceilDiv(length, 8)
-	first, last := x.Slice(1, 0, rows, 1), x.Slice(1, length-rows, rows, 1)
-	out := e.Apply(f, &first.Shape, &first, &last)
-	for from := rows; from+rows < length; from += rows {
-		next := x.Slice(1, from, rows, 1)
-		e.applyInto(f, &out, &out, &next)
-	}
-	return out
 }
 
 // SumTo undoes broadcasting: it sums x down to a shape that broadcasts to x's.

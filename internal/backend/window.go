@@ -46,9 +46,11 @@ type window struct {
 }
 
 func newWindow(f *Frame, images *View) *window {
-	w := &window{Geometry: GeometryOf(f.Ints), dtype: images.DType, batch: images.dims[0]}
-	w.phaseWidth = ceilDiv(w.In[1]+2*w.Padding[1], w.Stride[1])
-	return w
+	return windowOf(GeometryOf(f.Ints), images.DType, images.dims[0])
+}
+
+func windowOf(g Geometry, d DType, batch int) *window {
+	return &window{g, d, batch, ceilDiv(g.In[1]+2*g.Padding[1], g.Stride[1])}
 }
 
 func (w *window) images(e *Engine, channels int, extent [2]int) View {
@@ -70,10 +72,18 @@ func (w *window) spreadLength() int {
 	return shape.Size()
 }
 
+// tapStart returns where in a spread row column k of the window starts to read.
+func (w *window) tapStart(k int) int {
+	column := k * w.Dilation[1]
+	if w.Stride[1] > 1 {
+		column = column%w.Stride[1]*w.phaseWidth + column/w.Stride[1]
+	}
+	return column * w.batch
+}
+
 // tap returns the part of spread rows that column k of the window reads.
 func (w *window) tap(spread matrix, k int) matrix {
-	column := k * w.Dilation[1]
-	start := (column%w.Stride[1]*w.phaseWidth + column/w.Stride[1]) * w.batch
+	start := w.tapStart(k)
 	return spread.colRange(start, start+w.Out[1]*w.batch)
 }
 
@@ -90,41 +100,60 @@ func (w *window) reader(row, k int) (out int, ok bool) {
 	return out, moved >= 0 && moved%w.Stride[0] == 0 && out < w.Out[0]
 }
 
-// eachPhase pairs the columns of plain rows with their places in spread rows.
-func (w *window) eachPhase(plain, spread matrix, visit func(plain, spread View)) {
-	columns := func(m matrix, count int) View {
-		return View{Shape: Shape{3, [MaxRank]int{m.rows, count, w.batch}}, strides: [MaxRank]int{m.down / m.step, w.batch, 1}, data: m.data, DType: m.dtype}
-	}
-	stride, from, to := w.Stride[1], columns(plain, w.In[1]), columns(spread, w.Stride[1]*w.phaseWidth)
-	for first := range min(stride, w.In[1]) {
-		count, padded := ceilDiv(w.In[1]-first, stride), first+w.Padding[1]
-		visit(from.Slice(1, first, count, stride), to.Slice(1, padded%stride*w.phaseWidth+padded/stride, count, 1))
+// asImages returns runs, channels to a row, as a view that holds no reference.
+func (w *window) asImages(m matrix, channels int) View {
+	down := m.down / m.step
+	return View{
+		Shape:   Shape{4, [MaxRank]int{w.batch, channels, m.rows / channels, m.cols / w.batch}},
+		strides: [MaxRank]int{1, down, channels * down, w.batch}, data: m.data, DType: m.dtype,
 	}
 }
 
-func (w *window) spread(e *Engine, dst, plain matrix, padding float64) {
-	if w.Padding[1] > 0 {
-		whole := dst.view()
-		e.Fill(&whole, padding)
+// eachPhase pairs the columns of images with their places in spread rows.
+func (w *window) eachPhase(images, spread *View, visit func(plain, spread View)) {
+	stride := w.Stride[1]
+	for first := range min(stride, w.In[1]) {
+		count, padded := ceilDiv(w.In[1]-first, stride), first+w.Padding[1]
+		visit(images.Slice(3, first, count, stride), spread.Slice(3, padded%stride*w.phaseWidth+padded/stride, count, 1))
 	}
-	w.eachPhase(plain, dst, func(plain, spread View) { e.Copy(&spread, &plain) })
+}
+
+// spread writes images, in any layout, as spread rows.
+func (w *window) spread(e *Engine, dst matrix, images *View, padding float64) {
+	whole := w.asImages(dst, images.dims[1])
+	if border := ceilDiv(w.Padding[1], w.Stride[1]); border > 0 { // no phase has more padding than this at its start
+		tail := min(border+1-1/w.Stride[1], w.phaseWidth)
+		for start := 0; start < whole.dims[3]; start += w.phaseWidth {
+			head, end := whole.Slice(3, start, min(border, w.phaseWidth), 1), whole.Slice(3, start+w.phaseWidth-tail, tail, 1)
+			e.Fill(&head, padding)
+			e.Fill(&end, padding)
+		}
+	}
+	w.eachPhase(images, &whole, func(plain, spread View) { e.Copy(&spread, &plain) })
 }
 
 func (w *window) unspread(e *Engine, dst, spread matrix) {
-	w.eachPhase(dst, spread, func(plain, spread View) { e.Copy(&plain, &spread) })
+	images, whole := w.asImages(dst, dst.rows), w.asImages(spread, dst.rows)
+	w.eachPhase(&images, &whole, func(plain, spread View) { e.Copy(&plain, &spread) })
 }
 
 // spreadAll returns all of x as spread rows, and the block to release, which may be nil.
 func (w *window) spreadAll(e *Engine, x *View) (matrix, *block) {
-	images := e.inOrder(x, &planar)
-	plain := runs(&images)
-	if w.spreadIsPlain() && !crowded(x.dims[1]*w.Size[0], plain.down) {
+	images, channels := *x.Retain(), x.dims[1]
+	if w.Stride[1] > 1 || w.Padding[1] == 0 { // otherwise one copy can both turn and pad it
+		images.Release()
+		images = e.inOrder(x, &planar)
+	}
+	if plain := runs(&images); w.spreadIsPlain() && !crowded(channels*w.Size[0], plain.down) {
 		return plain, images.block
 	}
 	defer images.Release()
-	spread, held := e.scratch(w.dtype, plain.rows, w.spreadLength())
-	e.split(plain.rows, float64(2*spread.down), func(h *Engine, from, to int) {
-		w.spread(h, spread.rowRange(from, to), plain.rowRange(from, to), 0)
+	spread, held := e.scratch(w.dtype, w.In[0]*channels, w.spreadLength())
+	e.split(w.In[0]*min(channels, 1), float64(2*channels*spread.down), func(h *Engine, from, to int) {
+		for height := max(32<<10/(channels*spread.down), 1); from < to; from += height {
+			rows := images.Slice(2, from, min(height, to-from), 1)
+			w.spread(h, spread.rowRange(from*channels, (from+rows.dims[2])*channels), &rows, 0)
+		}
 	})
 	return spread, held
 }

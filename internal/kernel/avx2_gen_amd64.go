@@ -150,9 +150,11 @@ var avx2F32 = Set{
 			avx2F32Tile8x1,
 		}},
 	},
-	Transpose: avx2F32Transpose,
-	Convert:   avx2F32Convert,
-	Peak:      avx2F32Peak,
+	Transpose:        avx2F32Transpose,
+	TransposeFewRows: avx2F32TransposeFewRows,
+	TransposeFewCols: avx2F32TransposeFewCols,
+	Convert:          avx2F32Convert,
+	Peak:             avx2F32Peak,
 }
 
 func avx2F32MapIdentity(a *Args)
@@ -280,6 +282,8 @@ func avx2F32Tile6x1(a *TileArgs)
 func avx2F32Tile7x1(a *TileArgs)
 func avx2F32Tile8x1(a *TileArgs)
 func avx2F32Transpose(a *TransposeArgs)
+func avx2F32TransposeFewRows(a *TransposeArgs)
+func avx2F32TransposeFewCols(a *TransposeArgs)
 func avx2F32Convert(a *Args)
 func avx2F32Peak(a *TileArgs)
 
@@ -427,9 +431,11 @@ var avx2F64 = Set{
 			avx2F64Tile8x1,
 		}},
 	},
-	Transpose: avx2F64Transpose,
-	Convert:   avx2F64Convert,
-	Peak:      avx2F64Peak,
+	Transpose:        avx2F64Transpose,
+	TransposeFewRows: avx2F64TransposeFewRows,
+	TransposeFewCols: avx2F64TransposeFewCols,
+	Convert:          avx2F64Convert,
+	Peak:             avx2F64Peak,
 }
 
 func avx2F64MapIdentity(a *Args)
@@ -557,5 +563,7 @@ func avx2F64Tile6x1(a *TileArgs)
 func avx2F64Tile7x1(a *TileArgs)
 func avx2F64Tile8x1(a *TileArgs)
 func avx2F64Transpose(a *TransposeArgs)
+func avx2F64TransposeFewRows(a *TransposeArgs)
+func avx2F64TransposeFewCols(a *TransposeArgs)
 func avx2F64Convert(a *Args)
 func avx2F64Peak(a *TileArgs)

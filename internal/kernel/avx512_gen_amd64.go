@@ -177,9 +177,11 @@ var avx512F32 = Set{
 			avx512F32Tile12x1,
 		}},
 	},
-	Transpose: avx512F32Transpose,
-	Convert:   avx512F32Convert,
-	Peak:      avx512F32Peak,
+	Transpose:        avx512F32Transpose,
+	TransposeFewRows: avx512F32TransposeFewRows,
+	TransposeFewCols: avx512F32TransposeFewCols,
+	Convert:          avx512F32Convert,
+	Peak:             avx512F32Peak,
 }
 
 func avx512F32MapIdentity(a *Args)
@@ -330,6 +332,8 @@ func avx512F32Tile10x1(a *TileArgs)
 func avx512F32Tile11x1(a *TileArgs)
 func avx512F32Tile12x1(a *TileArgs)
 func avx512F32Transpose(a *TransposeArgs)
+func avx512F32TransposeFewRows(a *TransposeArgs)
+func avx512F32TransposeFewCols(a *TransposeArgs)
 func avx512F32Convert(a *Args)
 func avx512F32Peak(a *TileArgs)
 
@@ -504,9 +508,11 @@ var avx512F64 = Set{
 			avx512F64Tile12x1,
 		}},
 	},
-	Transpose: avx512F64Transpose,
-	Convert:   avx512F64Convert,
-	Peak:      avx512F64Peak,
+	Transpose:        avx512F64Transpose,
+	TransposeFewRows: avx512F64TransposeFewRows,
+	TransposeFewCols: avx512F64TransposeFewCols,
+	Convert:          avx512F64Convert,
+	Peak:             avx512F64Peak,
 }
 
 func avx512F64MapIdentity(a *Args)
@@ -657,5 +663,7 @@ func avx512F64Tile10x1(a *TileArgs)
 func avx512F64Tile11x1(a *TileArgs)
 func avx512F64Tile12x1(a *TileArgs)
 func avx512F64Transpose(a *TransposeArgs)
+func avx512F64TransposeFewRows(a *TransposeArgs)
+func avx512F64TransposeFewCols(a *TransposeArgs)
 func avx512F64Convert(a *Args)
 func avx512F64Peak(a *TileArgs)

@@ -28,6 +28,9 @@ type Set struct {
 	Tiles []TileFamily
 	// Transpose turns square blocks of Lanes rows; nil in portable Go.
 	Transpose func(*TransposeArgs)
+	// TransposeFewRows and TransposeFewCols turn blocks that have only Few rows,
+	// or Few columns. Blocks of few columns lie one below the other in Src.
+	TransposeFewRows, TransposeFewCols func(*TransposeArgs)
 	// Convert copies rows of the other type. Operands: out, x. Cols is at least
 	// the float64 set's Lanes. It is nil in portable Go.
 	Convert func(*Args)
@@ -112,6 +115,7 @@ type TransposeArgs struct {
 	Dst, Src       unsafe.Pointer
 	DstRow, SrcRow int
 	Blocks         int
+	Few            int // from 1 to Lanes-1
 }
 
 // Supported returns the float32 and float64 sets that this machine runs, fastest first.

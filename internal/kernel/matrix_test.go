@@ -112,20 +112,26 @@ func testTranspose[T float](t *testing.T, set *Set) {
 	}
 	r, arenas := seeded(), newArenas[T](t, 2, 2048)
 	value := withSpecials(r, 20, func() T { return T(r.Float64()) })
-	for blocks := 1; blocks <= 3; blocks++ {
+	check := func(transpose func(*TransposeArgs), rows, cols, blocks, few int) {
 		for _, placement := range placements(set) {
-			rows, cols := set.Lanes, blocks*set.Lanes
 			src, dst := arenas[0].place(placement, rows, cols, r.IntN(3), value), arenas[1].place(placement, cols, rows, r.IntN(3), value)
 			want := dst.clone()
 			for i := range rows * cols {
 				*want.at(i%cols, i/cols) = *src.at(i/cols, i%cols)
 			}
-			if fault := faultOf(set.Transpose, &TransposeArgs{dst.data(), src.data(), dst.rowBytes(), src.rowBytes(), blocks}); fault != nil {
-				t.Fatalf("%d blocks at %d: %v", blocks, placement, fault)
+			if fault := faultOf(transpose, &TransposeArgs{dst.data(), src.data(), dst.rowBytes(), src.rowBytes(), blocks, few}); fault != nil {
+				t.Fatalf("%d×%d at %d: %v", rows, cols, placement, fault)
 			}
 			if diff := differences(want.cells, dst.cells, 0); diff != "" {
-				t.Fatalf("%d blocks at %d (-want +got):\n%s", blocks, placement, diff)
+				t.Fatalf("%d×%d at %d (-want +got):\n%s", rows, cols, placement, diff)
 			}
+		}
+	}
+	for blocks := 1; blocks <= 3; blocks++ {
+		check(set.Transpose, set.Lanes, blocks*set.Lanes, blocks, 0)
+		for few := 1; few < set.Lanes; few++ {
+			check(set.TransposeFewRows, few, blocks*set.Lanes, blocks, few)
+			check(set.TransposeFewCols, blocks*set.Lanes, few, blocks, few)
 		}
 	}
 }

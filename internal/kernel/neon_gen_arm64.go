@@ -166,9 +166,11 @@ var neonF32 = Set{
 			neonF32Tile8x1,
 		}},
 	},
-	Transpose: neonF32Transpose,
-	Convert:   neonF32Convert,
-	Peak:      neonF32Peak,
+	Transpose:        neonF32Transpose,
+	TransposeFewRows: neonF32TransposeFewRows,
+	TransposeFewCols: neonF32TransposeFewCols,
+	Convert:          neonF32Convert,
+	Peak:             neonF32Peak,
 }
 
 func neonF32MapIdentity(a *Args)
@@ -310,6 +312,8 @@ func neonF32Tile6x1(a *TileArgs)
 func neonF32Tile7x1(a *TileArgs)
 func neonF32Tile8x1(a *TileArgs)
 func neonF32Transpose(a *TransposeArgs)
+func neonF32TransposeFewRows(a *TransposeArgs)
+func neonF32TransposeFewCols(a *TransposeArgs)
 func neonF32Convert(a *Args)
 func neonF32Peak(a *TileArgs)
 
@@ -473,9 +477,11 @@ var neonF64 = Set{
 			neonF64Tile8x1,
 		}},
 	},
-	Transpose: neonF64Transpose,
-	Convert:   neonF64Convert,
-	Peak:      neonF64Peak,
+	Transpose:        neonF64Transpose,
+	TransposeFewRows: neonF64TransposeFewRows,
+	TransposeFewCols: neonF64TransposeFewCols,
+	Convert:          neonF64Convert,
+	Peak:             neonF64Peak,
 }
 
 func neonF64MapIdentity(a *Args)
@@ -617,5 +623,7 @@ func neonF64Tile6x1(a *TileArgs)
 func neonF64Tile7x1(a *TileArgs)
 func neonF64Tile8x1(a *TileArgs)
 func neonF64Transpose(a *TransposeArgs)
+func neonF64TransposeFewRows(a *TransposeArgs)
+func neonF64TransposeFewCols(a *TransposeArgs)
 func neonF64Convert(a *Args)
 func neonF64Peak(a *TileArgs)

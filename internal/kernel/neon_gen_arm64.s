@@ -2185,6 +2185,16 @@ partial1: \
 	CMP R3, R2 \
 	BLT whole1
 
+#define ZIP_ALL_1 \
+	VZIP1 V2.S4, V0.S4, V4.S4 \
+	VZIP2 V2.S4, V0.S4, V5.S4 \
+	VZIP1 V3.S4, V1.S4, V0.S4 \
+	VZIP2 V3.S4, V1.S4, V2.S4 \
+	VZIP1 V0.S4, V4.S4, V1.S4 \
+	VZIP2 V0.S4, V4.S4, V3.S4 \
+	VZIP1 V2.S4, V5.S4, V4.S4 \
+	VZIP2 V2.S4, V5.S4, V0.S4
+
 #define BEGIN_9 \
 	MOVD (Args_Cols+0)(R0), R4 \
 	MOVD $1, R6 \
@@ -14789,33 +14799,187 @@ TEXT ·neonF32Transpose(SB), 0, $0-8
 	MOVD (TransposeArgs_DstRow+0)(R0), R3
 	MOVD (TransposeArgs_SrcRow+0)(R0), R4
 	MOVD (TransposeArgs_Blocks+0)(R0), R5
+	MOVD (TransposeArgs_Few+0)(R0), R6
 block:
-	MOVD R2, R6
-	FMOVQ 0(R6), F0
-	ADD R4<<0, R6, R6
-	FMOVQ 0(R6), F1
-	ADD R4<<0, R6, R6
-	FMOVQ 0(R6), F2
-	ADD R4<<0, R6, R6
-	FMOVQ 0(R6), F3
-	ADD R4<<0, R6, R6
-	VZIP1 V2.S4, V0.S4, V4.S4
-	VZIP2 V2.S4, V0.S4, V5.S4
-	VZIP1 V3.S4, V1.S4, V0.S4
-	VZIP2 V3.S4, V1.S4, V2.S4
-	VZIP1 V0.S4, V4.S4, V1.S4
-	VZIP2 V0.S4, V4.S4, V3.S4
-	VZIP1 V2.S4, V5.S4, V4.S4
-	VZIP2 V2.S4, V5.S4, V0.S4
-	FMOVQ F1, 0(R1)
-	ADD R3<<0, R1, R1
-	FMOVQ F3, 0(R1)
-	ADD R3<<0, R1, R1
-	FMOVQ F4, 0(R1)
-	ADD R3<<0, R1, R1
-	FMOVQ F0, 0(R1)
-	ADD R3<<0, R1, R1
+	MOVD R2, R7
+	FMOVQ 0(R7), F0
+	ADD R4<<0, R7, R7
+	FMOVQ 0(R7), F1
+	ADD R4<<0, R7, R7
+	FMOVQ 0(R7), F2
+	ADD R4<<0, R7, R7
+	FMOVQ 0(R7), F3
+	ADD R4<<0, R7, R7
+walked1:
 	ADD $16, R2, R2
+	ZIP_ALL_1
+	MOVD R1, R7
+	FMOVQ F1, 0(R7)
+	ADD R3<<0, R7, R7
+	FMOVQ F3, 0(R7)
+	ADD R3<<0, R7, R7
+	FMOVQ F4, 0(R7)
+	ADD R3<<0, R7, R7
+	FMOVQ F0, 0(R7)
+	ADD R3<<0, R7, R7
+walked2:
+	MOVD R7, R1
+	ADD $-1, R5, R5
+	CMP $0, R5
+	BNE block
+	RET
+
+TEXT ·neonF32TransposeFewRows(SB), 0, $0-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	MOVD (TransposeArgs_Dst+0)(R0), R1
+	MOVD (TransposeArgs_Src+0)(R0), R2
+	MOVD (TransposeArgs_DstRow+0)(R0), R3
+	MOVD (TransposeArgs_SrcRow+0)(R0), R4
+	MOVD (TransposeArgs_Blocks+0)(R0), R5
+	MOVD (TransposeArgs_Few+0)(R0), R6
+	MOVD R6, R21
+	VDUP R21, V31.S4
+	FMOVQ 0(R20), F30
+	WORD $0x4ebe37ff /* CMGT V31 */
+block:
+	MOVD R2, R7
+	FMOVQ 0(R7), F0
+	ADD R4<<0, R7, R7
+	CMP $1, R6
+	BEQ walked1
+	FMOVQ 0(R7), F1
+	ADD R4<<0, R7, R7
+	CMP $2, R6
+	BEQ walked1
+	FMOVQ 0(R7), F2
+	ADD R4<<0, R7, R7
+	CMP $3, R6
+	BEQ walked1
+	FMOVQ 0(R7), F3
+	ADD R4<<0, R7, R7
+walked1:
+	ADD $16, R2, R2
+	ZIP_ALL_1
+	MOVD R1, R7
+	MOVD R7, R23
+	VST1.P V1.S[0], 4(R23)
+	CMP $1, R21
+	BEQ 5(PC)
+	VST1.P V1.S[1], 4(R23)
+	CMP $2, R21
+	BEQ 2(PC)
+	VST1.P V1.S[2], 4(R23)
+	ADD R3<<0, R7, R7
+	MOVD R7, R23
+	VST1.P V3.S[0], 4(R23)
+	CMP $1, R21
+	BEQ 5(PC)
+	VST1.P V3.S[1], 4(R23)
+	CMP $2, R21
+	BEQ 2(PC)
+	VST1.P V3.S[2], 4(R23)
+	ADD R3<<0, R7, R7
+	MOVD R7, R23
+	VST1.P V4.S[0], 4(R23)
+	CMP $1, R21
+	BEQ 5(PC)
+	VST1.P V4.S[1], 4(R23)
+	CMP $2, R21
+	BEQ 2(PC)
+	VST1.P V4.S[2], 4(R23)
+	ADD R3<<0, R7, R7
+	MOVD R7, R23
+	VST1.P V0.S[0], 4(R23)
+	CMP $1, R21
+	BEQ 5(PC)
+	VST1.P V0.S[1], 4(R23)
+	CMP $2, R21
+	BEQ 2(PC)
+	VST1.P V0.S[2], 4(R23)
+	ADD R3<<0, R7, R7
+walked2:
+	MOVD R7, R1
+	ADD $-1, R5, R5
+	CMP $0, R5
+	BNE block
+	RET
+
+TEXT ·neonF32TransposeFewCols(SB), 0, $0-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	MOVD (TransposeArgs_Dst+0)(R0), R1
+	MOVD (TransposeArgs_Src+0)(R0), R2
+	MOVD (TransposeArgs_DstRow+0)(R0), R3
+	MOVD (TransposeArgs_SrcRow+0)(R0), R4
+	MOVD (TransposeArgs_Blocks+0)(R0), R5
+	MOVD (TransposeArgs_Few+0)(R0), R6
+	MOVD R6, R21
+	VDUP R21, V31.S4
+	FMOVQ 0(R20), F30
+	WORD $0x4ebe37ff /* CMGT V31 */
+block:
+	MOVD R2, R7
+	VMOVI $0, V0.B16
+	MOVD R7, R23
+	VLD1.P 4(R23), V0.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V0.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V0.S[2]
+	ADD R4<<0, R7, R7
+	VMOVI $0, V1.B16
+	MOVD R7, R23
+	VLD1.P 4(R23), V1.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V1.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V1.S[2]
+	ADD R4<<0, R7, R7
+	VMOVI $0, V2.B16
+	MOVD R7, R23
+	VLD1.P 4(R23), V2.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V2.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V2.S[2]
+	ADD R4<<0, R7, R7
+	VMOVI $0, V3.B16
+	MOVD R7, R23
+	VLD1.P 4(R23), V3.S[0]
+	CMP $1, R21
+	BEQ 5(PC)
+	VLD1.P 4(R23), V3.S[1]
+	CMP $2, R21
+	BEQ 2(PC)
+	VLD1.P 4(R23), V3.S[2]
+	ADD R4<<0, R7, R7
+walked1:
+	MOVD R7, R2
+	ZIP_ALL_1
+	MOVD R1, R7
+	FMOVQ F1, 0(R7)
+	ADD R3<<0, R7, R7
+	CMP $1, R6
+	BEQ walked2
+	FMOVQ F3, 0(R7)
+	ADD R3<<0, R7, R7
+	CMP $2, R6
+	BEQ walked2
+	FMOVQ F4, 0(R7)
+	ADD R3<<0, R7, R7
+	CMP $3, R6
+	BEQ walked2
+	FMOVQ F0, 0(R7)
+	ADD R3<<0, R7, R7
+walked2:
+	ADD $16, R1, R1
 	ADD $-1, R5, R5
 	CMP $0, R5
 	BNE block
@@ -26250,19 +26414,104 @@ TEXT ·neonF64Transpose(SB), 0, $0-8
 	MOVD (TransposeArgs_DstRow+0)(R0), R3
 	MOVD (TransposeArgs_SrcRow+0)(R0), R4
 	MOVD (TransposeArgs_Blocks+0)(R0), R5
+	MOVD (TransposeArgs_Few+0)(R0), R6
 block:
-	MOVD R2, R6
-	FMOVQ 0(R6), F0
-	ADD R4<<0, R6, R6
-	FMOVQ 0(R6), F1
-	ADD R4<<0, R6, R6
+	MOVD R2, R7
+	FMOVQ 0(R7), F0
+	ADD R4<<0, R7, R7
+	FMOVQ 0(R7), F1
+	ADD R4<<0, R7, R7
+walked1:
+	ADD $16, R2, R2
 	VZIP1 V1.D2, V0.D2, V2.D2
 	VZIP2 V1.D2, V0.D2, V3.D2
-	FMOVQ F2, 0(R1)
-	ADD R3<<0, R1, R1
-	FMOVQ F3, 0(R1)
-	ADD R3<<0, R1, R1
+	MOVD R1, R7
+	FMOVQ F2, 0(R7)
+	ADD R3<<0, R7, R7
+	FMOVQ F3, 0(R7)
+	ADD R3<<0, R7, R7
+walked2:
+	MOVD R7, R1
+	ADD $-1, R5, R5
+	CMP $0, R5
+	BNE block
+	RET
+
+TEXT ·neonF64TransposeFewRows(SB), 0, $0-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	MOVD (TransposeArgs_Dst+0)(R0), R1
+	MOVD (TransposeArgs_Src+0)(R0), R2
+	MOVD (TransposeArgs_DstRow+0)(R0), R3
+	MOVD (TransposeArgs_SrcRow+0)(R0), R4
+	MOVD (TransposeArgs_Blocks+0)(R0), R5
+	MOVD (TransposeArgs_Few+0)(R0), R6
+	MOVD R6, R21
+	VDUP R21, V31.D2
+	FMOVQ 1328(R20), F30
+	WORD $0x4efe37ff /* CMGT V31 */
+block:
+	MOVD R2, R7
+	FMOVQ 0(R7), F0
+	ADD R4<<0, R7, R7
+	CMP $1, R6
+	BEQ walked1
+	FMOVQ 0(R7), F1
+	ADD R4<<0, R7, R7
+walked1:
 	ADD $16, R2, R2
+	VZIP1 V1.D2, V0.D2, V2.D2
+	VZIP2 V1.D2, V0.D2, V3.D2
+	MOVD R1, R7
+	MOVD R7, R23
+	VST1.P V2.D[0], 8(R23)
+	ADD R3<<0, R7, R7
+	MOVD R7, R23
+	VST1.P V3.D[0], 8(R23)
+	ADD R3<<0, R7, R7
+walked2:
+	MOVD R7, R1
+	ADD $-1, R5, R5
+	CMP $0, R5
+	BNE block
+	RET
+
+TEXT ·neonF64TransposeFewCols(SB), 0, $0-8
+	MOVD a+0(FP), R0
+	MOVD $constants<>(SB), R20
+	MOVD (TransposeArgs_Dst+0)(R0), R1
+	MOVD (TransposeArgs_Src+0)(R0), R2
+	MOVD (TransposeArgs_DstRow+0)(R0), R3
+	MOVD (TransposeArgs_SrcRow+0)(R0), R4
+	MOVD (TransposeArgs_Blocks+0)(R0), R5
+	MOVD (TransposeArgs_Few+0)(R0), R6
+	MOVD R6, R21
+	VDUP R21, V31.D2
+	FMOVQ 1328(R20), F30
+	WORD $0x4efe37ff /* CMGT V31 */
+block:
+	MOVD R2, R7
+	VMOVI $0, V0.B16
+	MOVD R7, R23
+	VLD1.P 8(R23), V0.D[0]
+	ADD R4<<0, R7, R7
+	VMOVI $0, V1.B16
+	MOVD R7, R23
+	VLD1.P 8(R23), V1.D[0]
+	ADD R4<<0, R7, R7
+walked1:
+	MOVD R7, R2
+	VZIP1 V1.D2, V0.D2, V2.D2
+	VZIP2 V1.D2, V0.D2, V3.D2
+	MOVD R1, R7
+	FMOVQ F2, 0(R7)
+	ADD R3<<0, R7, R7
+	CMP $1, R6
+	BEQ walked2
+	FMOVQ F3, 0(R7)
+	ADD R3<<0, R7, R7
+walked2:
+	ADD $16, R1, R1
 	ADD $-1, R5, R5
 	CMP $0, R5
 	BNE block

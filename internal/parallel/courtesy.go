@@ -10,7 +10,7 @@ import (
 type courtesy struct {
 	restUntil atomic.Int64
 	// Only the team's current caller touches the rest.
-	lost, lostAt time.Duration
+	lost, lostAt, lastRest time.Duration
 }
 
 const (
@@ -20,8 +20,8 @@ const (
 	// Lost time is forgiven at one part in forgiveness; beyond patience, the team rests.
 	forgiveness = 10
 	patience    = 6 * time.Millisecond
-	restPerLoss = 40
-	longestRest = time.Second
+	// A rest that did not help is followed by a longer one.
+	shortestRest, longestRest = 10 * time.Millisecond, 640 * time.Millisecond
 )
 
 var origin = time.Now()
@@ -49,9 +49,12 @@ func (c *courtesy) noteWait(worked, waited time.Duration) {
 		return
 	}
 	t := now()
+	if t-c.lostAt > 2*c.lastRest+5*patience {
+		c.lastRest = 0
+	}
 	c.lost = max(c.lost-(t-c.lostAt)/forgiveness, 0) + min(waited, patience*2/3)
-	c.lostAt = t
-	if c.lost > patience {
-		c.rest(min(c.lost*restPerLoss, longestRest))
+	if c.lostAt = t; c.lost > patience || c.lastRest > 0 {
+		c.lastRest = min(max(2*c.lastRest, shortestRest), longestRest)
+		c.rest(c.lastRest)
 	}
 }

@@ -14,8 +14,29 @@ var dtypes = map[string]autodiff.DType{"f32": autodiff.Float32, "f64": autodiff.
 
 // An operand is a Param, so that no step copies it.
 type operand struct {
-	stored     *autodiff.Param
-	transposed bool
+	stored             *autodiff.Param
+	transposed, planar bool
+}
+
+// asPassedOn stores images in the order in which convolutions and pooling pass
+// them to the next layer, as PyTorch's are given in channels-last order.
+func (o operand) asPassedOn() operand {
+	if len(o.stored.Shape()) != 4 {
+		return o
+	}
+	images := autodiff.NewTape(autodiff.Inference()).Param(o.stored)
+	return operand{stored: autodiff.NewParam(images.Permute(2, 1, 3, 0).Array()), planar: true}
+}
+
+func (o operand) on(tape *autodiff.Tape) tensor {
+	switch x := tape.Param(o.stored); {
+	case o.transposed:
+		return x.Transpose(-2, -1)
+	case o.planar:
+		return x.Permute(3, 1, 0, 2)
+	default:
+		return x
+	}
 }
 
 // noise returns values in [low, low+span).
@@ -29,14 +50,14 @@ func noise(seed int, low, span float64, dtype autodiff.DType, shape []int) *auto
 }
 
 func parseOperand(seed int, text string, dtype autodiff.DType) operand {
-	shape, transposed := protocol.Ints(strings.Split(strings.TrimRight(text, "T+"), "x")), strings.Contains(text, "T")
+	shape, transposed := protocol.Ints(strings.Split(strings.TrimRight(text, "T+R"), "x")), strings.Contains(text, "T")
 	if n := len(shape); transposed {
 		shape[n-2], shape[n-1] = shape[n-1], shape[n-2]
 	}
 	if strings.Contains(text, "+") {
-		return operand{noise(seed, 0.5, 1, dtype, shape), transposed}
+		return operand{noise(seed, 0.5, 1, dtype, shape), transposed, false}
 	}
-	return operand{noise(seed, -1, 2, dtype, shape), transposed}
+	return operand{noise(seed, -1, 2, dtype, shape), transposed, false}
 }
 
 func find[T any](table map[string]T, name string) T {
@@ -57,9 +78,13 @@ func build(words []string) protocol.Task {
 	}
 	var apply op
 	newLayer, isLayer := layers[name]
+	passedOn := isLayer && !strings.Contains(words[3], "R")
 	if isLayer {
 		layer := newLayer(nn.NewInitializer(1, dtype), params[0].Shape(), integers)
-		apply, params = unary(layer.Forward), append(params, nn.Params(layer)...)
+		if passedOn {
+			operands[0] = operands[0].asPassedOn()
+		}
+		apply, params = unary(layer.Forward), append([]*autodiff.Param{operands[0].stored}, nn.Params(layer)...)
 	} else {
 		apply = find(ops, name)
 	}
@@ -73,18 +98,19 @@ func build(words []string) protocol.Task {
 	forward := func() {
 		tape.Reset()
 		for i, o := range operands {
-			if x[i] = tape.Param(o.stored); o.transposed {
-				x[i] = x[i].Transpose(-2, -1)
-			}
+			x[i] = o.on(tape)
 		}
 		output = apply(x, integers)
 	}
 	forward()
-	weights := noise(7, -1, 2, output.DType(), output.Shape())
-	weights.Frozen = true
+	weights := operand{stored: noise(7, -1, 2, output.DType(), output.Shape())}
+	if passedOn {
+		weights = weights.asPassedOn()
+	}
+	weights.stored.Frozen = true
 	loss := func() tensor {
 		forward()
-		return output.Mul(tape.Param(weights)).Sum()
+		return output.Mul(weights.on(tape)).Sum()
 	}
 	gradient := func(i int) func() tensor { return func() tensor { return tape.Param(params[i]).Grad() } }
 	chosen := find(map[string]struct {

@@ -148,7 +148,9 @@ func writeSet(m machine, kernels []description, out *bytes.Buffer) {
 		}
 		fmt.Fprintln(out, "}},")
 	}
-	fmt.Fprintf(out, "},\nTranspose: %s,\n", define("Transpose", "TransposeArgs", writeTranspose))
+	fmt.Fprintf(out, "},\nTranspose: %s,\n", define("Transpose", "TransposeArgs", writeTranspose(false, false)))
+	fmt.Fprintf(out, "TransposeFewRows: %s,\n", define("TransposeFewRows", "TransposeArgs", writeTranspose(true, false)))
+	fmt.Fprintf(out, "TransposeFewCols: %s,\n", define("TransposeFewCols", "TransposeArgs", writeTranspose(false, true)))
 	fmt.Fprintf(out, "Convert: %s,\n", define("Convert", "Args", writeConvert))
 	fmt.Fprintf(out, "Peak: %s,\n", define("Peak", "TileArgs", writePeak))
 	fmt.Fprintf(out, "}\n\n%s", &functions)

@@ -197,42 +197,6 @@ func (t tileWriter) finish() {
 	t.storeInt(d, slot(slotD))
 }
 
-// writeTranspose writes the kernel that kernel.TransposeArgs describes. Zipping
-// row i with row i + lanes/2, log₂(lanes) times over, transposes a square block.
-func writeTranspose(m machine, name string) {
-	const dst, src, dstStride, srcStride, blocks, row = firstFree, firstFree + 1, firstFree + 2, firstFree + 3, firstFree + 4, firstFree + 5
-	m.enter(name, 0)
-	for i, name := range []string{"Dst", "Src", "DstRow", "SrcRow", "Blocks"} {
-		m.loadInt(firstFree+gpr(i), field("TransposeArgs_"+name))
-	}
-	lanes := m.info().lanes()
-	m.info().label("block")
-	m.pointAt(row, at(src))
-	var rows []vreg
-	for i := range lanes {
-		rows = append(rows, vreg(i))
-		m.load(rows[i], at(row), false)
-		m.pointAt(row, at(row).indexed(srcStride, 1))
-	}
-	low, high := vreg(lanes), vreg(lanes+1)
-	for round := 1; round < lanes; round *= 2 {
-		var zipped []vreg
-		for i := range lanes / 2 {
-			m.zip(low, high, rows[i], rows[i+lanes/2])
-			zipped = append(zipped, low, high)
-			low, high = rows[i], rows[i+lanes/2]
-		}
-		rows = zipped
-	}
-	for _, v := range rows {
-		m.store(v, at(dst), false)
-		m.pointAt(dst, at(dst).indexed(dstStride, 1))
-	}
-	m.pointAt(src, at(src).plus(m.info().vectorBytes))
-	countDown(m, blocks, "block")
-	m.leave()
-}
-
 // peakChains matches kernel.PeakChains.
 const peakChains = 12
 

@@ -1,0 +1,69 @@
+package main
+
+// writeTranspose returns the writer of a kernel that kernel.TransposeArgs
+// describes. Zipping row i with row i + lanes/2, log₂(lanes) times over,
+// transposes a square block.
+func writeTranspose(fewRows, fewCols bool) func(m machine, name string) {
+	const (
+		dst = firstFree + iota
+		src
+		dstStride
+		srcStride
+		blocks
+		few
+		row
+	)
+	return func(m machine, name string) {
+		m.enter(name, 0)
+		for i, name := range []string{"Dst", "Src", "DstRow", "SrcRow", "Blocks", "Few"} {
+			m.loadInt(firstFree+gpr(i), field("TransposeArgs_"+name))
+		}
+		if fewRows || fewCols {
+			m.setPartial(few)
+		}
+		// walk visits a block's rows, and moves on to the block below, or if it stops short, beside.
+		walk := func(start, stride gpr, short, beside bool, visit func(i int)) {
+			done := m.info().newLabel("walked")
+			m.pointAt(row, at(start))
+			for i := range m.info().lanes() {
+				if short && i > 0 {
+					m.branchOn(few, "EQ", i, done)
+				}
+				visit(i)
+				m.pointAt(row, at(row).indexed(stride, 1))
+			}
+			if m.info().label(done); beside {
+				m.pointAt(start, at(start).plus(m.info().vectorBytes))
+			} else {
+				m.pointAt(start, at(row))
+			}
+		}
+		m.info().label("block")
+		walk(src, srcStride, fewRows, !fewCols, func(i int) { m.load(vreg(i), at(row), fewCols) })
+		rows := zipAll(m)
+		walk(dst, dstStride, fewCols, fewCols, func(i int) { m.store(rows[i], at(row), fewRows) })
+		countDown(m, blocks, "block")
+		m.leave()
+	}
+}
+
+// zipAll transposes the first lanes registers, and returns where the rows end up.
+func zipAll(m machine) (rows []vreg) {
+	lanes := m.info().lanes()
+	for i := range lanes {
+		rows = append(rows, vreg(i))
+	}
+	low, high := vreg(lanes), vreg(lanes+1)
+	m.info().shared("ZIP_ALL", func() {
+		for round := 1; round < lanes; round *= 2 {
+			var zipped []vreg
+			for i := range lanes / 2 {
+				m.zip(low, high, rows[i], rows[i+lanes/2])
+				zipped = append(zipped, low, high)
+				low, high = rows[i], rows[i+lanes/2]
+			}
+			rows = zipped
+		}
+	})
+	return rows
+}
