@@ -113,33 +113,7 @@ func (m *MultiHeadAttention) attend(q, k, v autodiff.Tensor, in AttentionInputs)
 	if !m.drops(q.Tape()) {
 		return m.OutProj.Forward(fused.Attention(q, k, v, m.Heads, mask, m.Causal))
 	}
-	weights := Dropout{m.Dropout}.Forward(m.weights(q, k, mask))
-	return m.OutProj.Forward(weights.MatMul(m.byHead(v)).Transpose(1, 2).Reshape(q.Dim(0), q.Dim(1), q.Dim(2)))
-}
-
-// byHead turns [batch, time, width] into [batch, heads, time, width/heads].
-func (m *MultiHeadAttention) byHead(x autodiff.Tensor) autodiff.Tensor {
-	return x.Reshape(x.Dim(0), x.Dim(1), m.Heads, x.Dim(2)/m.Heads).Transpose(1, 2)
-}
-
-// weights writes out the attention weights, which the fused op never does.
-func (m *MultiHeadAttention) weights(q, k, mask autodiff.Tensor) autodiff.Tensor {
-	t, dtype, queries, keys := q.Tape(), q.DType(), q.Dim(1), k.Dim(1)
-	scores := m.byHead(q.Scale(math.Sqrt(float64(m.Heads) / float64(q.Dim(2))))).MatMul(m.byHead(k).Transpose(2, 3))
-	if !mask.IsZero() {
-		scores = scores.Add(mask.BroadcastTo(scores.Shape()...))
-	}
-	hidden := t.Full(dtype, math.Inf(-1))
-	if m.Causal {
-		keyTimes := t.Const(autodiff.Range(dtype, 0, float64(keys), 1))
-		queryTimes := t.Const(autodiff.Range(dtype, float64(keys-queries), float64(keys), 1)).Unsqueeze(1)
-		scores = autodiff.Where(keyTimes.Greater(queryTimes), hidden, scores)
-	}
-	if keys == 0 || mask.IsZero() && queries <= keys {
-		return scores.Softmax(-1)
-	}
-	sighted := scores.KeepDims().Max(-1).NotEqual(hidden)
-	return autodiff.Where(sighted, scores, t.Full(dtype, 0)).Softmax(-1).Mul(sighted)
+	return m.OutProj.Forward(fused.AttentionWith(Dropout{m.Dropout}.Forward, q, k, v, m.Heads, mask, m.Causal))
 }
 
 func (in AttentionInputs) check(x autodiff.Tensor, width int) {

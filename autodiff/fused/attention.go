@@ -1,6 +1,7 @@
 package fused
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/backtape/backtape/autodiff"
@@ -19,10 +20,14 @@ var attentionOp = &autodiff.Op{
 // i + keys − queries. A query that sees no key gives 0. Memory grows linearly
 // with length, except in higher derivatives.
 func Attention(q, k, v autodiff.Tensor, heads int, mask autodiff.Tensor, causal bool) autodiff.Tensor {
+	checkQKV(q, k, v)
+	return attend(append(make([]tensor, 0, 4), q, k, v), q.Dim(2), k.Dim(1), heads, mask, causal)
+}
+
+func checkQKV(q, k, v tensor) {
 	if q.Rank() != 3 || k.Rank() != 3 || !k.SameShape(v) || !hasShape(k, q.Dim(0), k.Dim(1), q.Dim(2)) {
 		panic(errorf("Attention", "shapes %v, %v and %v are not [batch queries width] and twice [batch keys width]", q.Shape(), k.Shape(), v.Shape()))
 	}
-	return attend(append(make([]tensor, 0, 4), q, k, v), q.Dim(2), k.Dim(1), heads, mask, causal)
 }
 
 // SelfAttention is Attention on q, k and v side by side, as [batch, time, 3·width].
@@ -34,41 +39,61 @@ func SelfAttention(qkv autodiff.Tensor, heads int, mask autodiff.Tensor, causal 
 }
 
 func attend(inputs []tensor, width, keys, heads int, mask tensor, causal bool) tensor {
-	if heads < 1 || width == 0 || width%heads != 0 {
-		panic(errorf("Attention", "width %d does not divide into %d heads", width, heads))
-	}
-	if !mask.IsZero() {
-		scores := [4]int{inputs[0].Dim(0), heads, inputs[0].Dim(1), keys}
-		for i := 1; i <= mask.Rank(); i++ {
-			if i > 4 || mask.Dim(-i) != 1 && mask.Dim(-i) != scores[4-i] {
-				panic(errorf("Attention", "a mask of shape %v does not broadcast to %v, which is [batch heads queries keys]", mask.Shape(), scores))
-			}
-		}
+	if checkHeads(inputs[0], width, keys, heads, mask); !mask.IsZero() {
 		inputs = append(inputs, mask)
 	}
 	return attentionOp.ApplyWith(autodiff.Settings{Ints: []int{heads, flag(causal)}}, inputs...)
 }
 
+func checkHeads(q tensor, width, keys, heads int, mask tensor) {
+	if heads < 1 || width == 0 || width%heads != 0 {
+		panic(errorf("Attention", "width %d does not divide into %d heads", width, heads))
+	}
+	scores := [4]int{q.Dim(0), heads, q.Dim(1), keys}
+	for i := 1; !mask.IsZero() && i <= mask.Rank(); i++ {
+		if i > 4 || mask.Dim(-i) != 1 && mask.Dim(-i) != scores[4-i] {
+			panic(errorf("Attention", "a mask of shape %v does not broadcast to %v, which is [batch heads queries keys]", mask.Shape(), scores))
+		}
+	}
+}
+
 func plainAttention(a autodiff.Applied) tensor {
-	in, settings, out := a.Inputs(), a.Settings().Ints, a.Output()
-	t, dtype, heads, width := out.Tape(), out.DType(), settings[0], out.Dim(2)
-	hidden, zero := t.Full(dtype, math.Inf(-1)), t.Full(dtype, 0)
-	mask := zero
+	in, settings, width := a.Inputs(), a.Settings().Ints, a.Output().Dim(2)
+	var mask tensor
 	if len(in)%2 == 0 {
 		mask = in[len(in)-1]
 	}
 	if len(in) < 3 {
 		in = in[0].Split(2, width, width, width)
 	}
+	return AttentionWith(func(weights tensor) tensor { return weights }, in[0], in[1], in[2], settings[0], mask, settings[1] == 1)
+}
+
+// AttentionWith is Attention in ordinary ops. It writes out the weights, as [batch, heads,
+// queries, keys], and passes them through adjust, such as dropout, before it uses them.
+func AttentionWith(adjust func(weights autodiff.Tensor) autodiff.Tensor, q, k, v autodiff.Tensor, heads int, mask autodiff.Tensor, causal bool) autodiff.Tensor {
+	checkQKV(q, k, v)
+	t, dtype, queries, keys, width := q.Tape(), q.DType(), q.Dim(1), k.Dim(1), q.Dim(2)
+	checkHeads(q, width, keys, heads, mask)
 	byHead := func(x tensor) tensor { return x.Reshape(x.Dim(0), x.Dim(1), heads, width/heads).Transpose(1, 2) }
-	q, k, v := byHead(in[0]), byHead(in[1]), byHead(in[2])
-	if queries, keys := q.Dim(2), k.Dim(2); settings[1] == 1 {
+	scores := byHead(q.Scale(1 / math.Sqrt(float64(width/heads)))).MatMul(byHead(k).Transpose(2, 3))
+	hidden, zero := t.Full(dtype, math.Inf(-1)), t.Full(dtype, 0)
+	mayBeBlind := !mask.IsZero() || queries > keys
+	if causal {
 		positions := func(from int) tensor { return t.Const(autodiff.Range(dtype, float64(from), float64(keys), 1)) }
-		mask = autodiff.Where(positions(0).Greater(positions(keys-queries).Unsqueeze(1)), hidden, mask)
+		mask = autodiff.Where(positions(0).Greater(positions(keys-queries).Unsqueeze(1)), hidden, cmp.Or(mask, zero))
 	}
-	scores := q.MatMul(k.Transpose(2, 3)).Scale(1 / math.Sqrt(float64(width/heads)))
-	visible := mask.NotEqual(hidden).BroadcastTo(scores.Shape()...)
-	seesAny := visible.KeepDims().Sum(-1)
-	scores = autodiff.Where(visible, scores.Add(mask), autodiff.Where(seesAny, hidden, zero))
-	return autodiff.Where(seesAny, scores.Softmax(-1), zero).MatMul(v).Transpose(1, 2).Reshape(out.Shape()...)
+	seesAny := t.Full(dtype, 1)
+	if !mask.IsZero() {
+		visible := mask.NotEqual(hidden)
+		if mayBeBlind {
+			seesAny = visible.BroadcastTo(scores.Shape()...).KeepDims().Sum(-1)
+		}
+		scores = autodiff.Where(visible, scores.Add(mask), autodiff.Where(seesAny, hidden, zero))
+	}
+	weights := scores.Softmax(-1)
+	if mayBeBlind {
+		weights = autodiff.Where(seesAny, weights, zero)
+	}
+	return adjust(weights).MatMul(byHead(v)).Transpose(1, 2).Reshape(q.Shape()...)
 }
