@@ -1,0 +1,46 @@
+package backend
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// The pool rounds sizes up and reuses storage, which hides overruns and stale
+// reads. This builds other tests with the storage of testdata/fenced.go instead.
+// BACKTAPE_FENCE puts the guard page "before" or "after" every buffer.
+func TestUnderGuardPages(t *testing.T) {
+	if os.Getenv("BACKTAPE_FENCE") == "" {
+		t.Skip("slow; set BACKTAPE_FENCE to before or after")
+	}
+	source, err := os.ReadFile("memory.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// A name that no longer matches is declared twice, so the build fails.
+	renamed := strings.NewReplacer("func aligned(", "func _(", "*pool) take(", "*pool) _(", "*block) release(", "*block) _(").Replace(string(source))
+	folder := t.TempDir()
+	memory, overlay := filepath.Join(folder, "memory.go"), filepath.Join(folder, "overlay.json")
+	files, err := json.Marshal(map[string]map[string]string{"Replace": {"memory.go": memory, "fenced.go": "testdata/fenced.go"}})
+	if err := errors.Join(err, os.WriteFile(memory, []byte(renamed), 0o600), os.WriteFile(overlay, files, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	for folder, tests := range map[string]string{
+		"internal/backend": "InEveryLayout|Finite",
+		"autodiff":         "OnEveryShape|LargeCompositions|OpsMatchPyTorch|EmptyAxes|CustomOps|RecomputeChanges|Absurd",
+		"autodiff/fused":   "KernelsMatch",
+		"nn":               "MatchesPyTorch|LargeLayers|EmptyBatch|WithDropout|CacheMatches",
+		"optim":            "OptimizersMatch|ThreadsDoNot",
+	} {
+		t.Run(folder, func(t *testing.T) {
+			out, err := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-vet=off", "-overlay", overlay, "-run", tests, "../../"+folder).CombinedOutput()
+			if err != nil || strings.Contains(string(out), "no tests to run") {
+				t.Errorf("%v\n%.4000s", err, out)
+			}
+		})
+	}
+}
