@@ -18,10 +18,13 @@ import (
 )
 
 const (
-	maxCSVSize = 1 << 30
-	maxCSVLine = 16 << 20
-	sampleRows = 200 // rows from which the separator and the header are found
+	maxCSVSize  = 1 << 30
+	maxCSVLine  = 16 << 20
+	maxCSVCells = 1 << 20 // of a line; parsing costs far more for a cell than its one byte of text
+	sampleRows  = 200     // rows from which the separator and the header are found
 )
+
+const separators = "\t;,"
 
 var errCSVSize = fmt.Errorf("the text is over the limit of %d MiB, or %d MiB a line", maxCSVSize>>20, maxCSVLine>>20)
 
@@ -73,6 +76,9 @@ func ReadCSV(r io.Reader, options ...CSVOption) (*Table, error) {
 	if t.text, err = readText(r); err != nil {
 		return nil, err
 	}
+	if err := t.checkWidth(); err != nil {
+		return nil, err
+	}
 	if t.separator == 0 {
 		t.separator = t.findSeparator()
 	}
@@ -100,6 +106,22 @@ func readText(r io.Reader) (string, error) {
 		}
 	}
 	return text, nil
+}
+
+// checkWidth refuses a line with too many of any separator that may be tried.
+func (t *Table) checkWidth() error {
+	candidates := separators
+	if t.separator != 0 {
+		candidates = string(t.separator)
+	}
+	for line := range strings.Lines(t.text) {
+		for _, separator := range candidates {
+			if len(line) >= maxCSVCells && strings.Count(line, string(separator)) >= maxCSVCells {
+				return fmt.Errorf("a line is over the limit of %d cells separated by %q", maxCSVCells, separator)
+			}
+		}
+	}
+	return nil
 }
 
 // boundedText collects text until the whole, or one line, passes its limit.
@@ -190,7 +212,7 @@ func (t *Table) sample(separator rune) (sample []row, width int) {
 // common within text and numbers.
 func (t *Table) findSeparator() rune {
 	best, bestScore := ',', 0
-	for _, separator := range "\t;," {
+	for _, separator := range separators {
 		sample, width := t.sample(separator)
 		score := 0
 		for _, r := range sample {

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -18,6 +19,11 @@ const (
 	maxUnpackRatio  = 100
 )
 
+const (
+	maxElements = 1 << 31 // of one array
+	maxBuffered = 1 << 30 // bytes of compressed input that is not a regular file
+)
+
 // load reads the file at path, and names it in any error.
 func load[T any](path string, read func(io.Reader) (T, error)) (value T, err error) {
 	file, err := os.Open(path)
@@ -31,7 +37,22 @@ func load[T any](path string, read func(io.Reader) (T, error)) (value T, err err
 	return value, err
 }
 
-func checkUnpackedSize(unpacked uint64, packed int) error {
+// whole returns the rest of r with a known size, which for a regular file takes no reading.
+func whole(r io.Reader) (*io.SectionReader, error) {
+	if file, ok := r.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			here, err := file.Seek(0, io.SeekCurrent)
+			return io.NewSectionReader(file, here, info.Size()-here), err
+		}
+	}
+	content, err := io.ReadAll(io.LimitReader(r, maxBuffered+1))
+	if len(content) > maxBuffered {
+		return nil, fmt.Errorf("a compressed stream is over the limit of %d MiB; save it to a file and load that", maxBuffered>>20)
+	}
+	return io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content))), err
+}
+
+func checkUnpackedSize(unpacked uint64, packed int64) error {
 	if unpacked > max(unpackAllowance, maxUnpackRatio*uint64(packed)) {
 		return fmt.Errorf("%d compressed bytes would unpack to %d, over the limit of %d MiB or %d times their size; "+
 			"if you trust the file, store it uncompressed", packed, unpacked, unpackAllowance>>20, maxUnpackRatio)
@@ -49,6 +70,9 @@ type arrayHeader struct {
 // readBody reads the elements, which must be all that is left of r. Reaching the end also makes a
 // decompressor verify its checksum.
 func (h arrayHeader) readBody(r io.Reader, dtype autodiff.DType) (*autodiff.Array, error) {
+	if count, err := safetensors.U8.ByteSize(h.shape); err == nil && count > maxElements {
+		return nil, fmt.Errorf("shape %v is over the limit of %d elements; split the file", h.shape, int64(maxElements))
+	}
 	array, err := h.element.ReadArray(r, h.order, dtype, h.shape)
 	if err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 package data
 
 import (
-	"bufio"
 	"bytes"
 	"compress/gzip"
 	"encoding/binary"
@@ -36,16 +35,19 @@ func ReadIDX(r io.Reader, dtype autodiff.DType) (*autodiff.Array, error) {
 }
 
 func openIDX(r io.Reader) (header arrayHeader, body io.Reader, err error) {
-	buffered := bufio.NewReader(r)
-	if magic, _ := buffered.Peek(2); string(magic) != "\x1f\x8b" {
-		header, err = readIDXHeader(buffered)
-		return header, buffered, err
+	magic := make([]byte, 2)
+	if err := readHeaderBytes(r, magic); err != nil {
+		return header, nil, err
 	}
-	packed, err := io.ReadAll(buffered)
+	if string(magic) != "\x1f\x8b" {
+		header, err = readIDXHeader(io.MultiReader(bytes.NewReader(magic), r))
+		return header, r, err
+	}
+	packed, err := whole(r)
 	if err != nil {
 		return header, nil, err
 	}
-	if body, err = gzip.NewReader(bytes.NewReader(packed)); err != nil {
+	if body, err = gzip.NewReader(io.MultiReader(bytes.NewReader(magic), packed)); err != nil {
 		return header, nil, fmt.Errorf("damaged gzip header: %w", err)
 	}
 	if header, err = readIDXHeader(body); err != nil {
@@ -55,7 +57,7 @@ func openIDX(r io.Reader) (header arrayHeader, body io.Reader, err error) {
 	if err != nil {
 		return header, nil, err
 	}
-	return header, body, checkUnpackedSize(uint64(size), len(packed))
+	return header, body, checkUnpackedSize(uint64(size), int64(len(magic))+packed.Size())
 }
 
 func readIDXHeader(r io.Reader) (arrayHeader, error) {

@@ -19,6 +19,7 @@ import (
 const (
 	maxImagePixels = 1 << 26
 	maxImageSide   = 1 << 15
+	maxImageHeader = 64 << 20 // bytes before the size is given
 )
 
 // LoadImage is [ReadImage] on a file.
@@ -28,7 +29,10 @@ func LoadImage(path string) (image.Image, error) { return load(path, ReadImage) 
 // pixels, or with a side of over 32,768, which a tiny file can claim.
 func ReadImage(r io.Reader) (image.Image, error) {
 	var header bytes.Buffer
-	config, _, err := image.DecodeConfig(io.TeeReader(r, &header))
+	config, _, err := image.DecodeConfig(io.TeeReader(io.LimitReader(r, maxImageHeader), &header))
+	if err != nil && header.Len() == maxImageHeader {
+		return nil, fmt.Errorf("the image's header is over the limit of %d MiB", maxImageHeader>>20)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("not a PNG, JPEG or GIF image: %w", err)
 	}

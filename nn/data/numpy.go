@@ -106,11 +106,11 @@ func LoadNPZ(path string, dtype autodiff.DType, names ...string) (map[string]*au
 // ReadNPZ reads arrays as numpy.savez and numpy.savez_compressed write them: those that are named,
 // or else all.
 func ReadNPZ(r io.Reader, dtype autodiff.DType, names ...string) (map[string]*autodiff.Array, error) {
-	packed, err := io.ReadAll(r)
+	packed, err := whole(r)
 	if err != nil {
 		return nil, err
 	}
-	archive, err := zip.NewReader(bytes.NewReader(packed), int64(len(packed)))
+	archive, err := zip.NewReader(packed, packed.Size())
 	if err != nil {
 		return nil, fmt.Errorf("not a .npz file, or truncated: %w", err)
 	}
@@ -131,7 +131,7 @@ func ReadNPZ(r io.Reader, dtype autodiff.DType, names ...string) (map[string]*au
 			return nil, fmt.Errorf("no array %q among %s", name, listNames(present))
 		}
 		unpacked += min(members[name].UncompressedSize64, math.MaxInt64)
-		if err := checkUnpackedSize(unpacked, len(packed)); err != nil {
+		if err := checkUnpackedSize(unpacked, packed.Size()); err != nil {
 			return nil, err
 		}
 	}
