@@ -66,3 +66,13 @@ func TestAPanicReachesTheCallerAndTheTapeSurvives(t *testing.T) {
 		})
 	}
 }
+
+func TestAGradientThatIsAParamsValueDoesNotChangeWithIt(t *testing.T) {
+	tape, p := autodiff.NewTape(), autodiff.NewParam(vectorOf(3, 4))
+	dot := autodiff.CustomGradient("Dot", func(x ...tensor) tensor { return x[0].MatMul(x[1]) },
+		func(a autodiff.Applied, _ tensor, input int) tensor { return a.Input(1 - input) }) // as the root, its own gradient is 1
+	x := tape.Var(vectorOf(1, 2))
+	dot(x, tape.Param(p)).Backward()
+	stepOnce(t, tape, p)
+	same(t, "gradient", x.Grad().Float64s(), list{3, 4})
+}

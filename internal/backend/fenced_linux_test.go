@@ -30,7 +30,7 @@ func TestUnderGuardPages(t *testing.T) {
 		t.Fatal(err)
 	}
 	for folder, tests := range map[string]string{
-		"internal/backend": "InEveryLayout|Finite",
+		"internal/backend": "InEveryLayout|Finite|EndsOfBlocks",
 		"autodiff":         "OnEveryShape|LargeCompositions|OpsMatchPyTorch|EmptyAxes|CustomOps|RecomputeChanges|Absurd",
 		"autodiff/fused":   "KernelsMatch",
 		"nn":               "MatchesPyTorch|LargeLayers|EmptyBatch|WithDropout|CacheMatches",
