@@ -3,7 +3,6 @@
 package bundle
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -77,11 +76,12 @@ func Load[Model any](kind Kind, path string, design Design[Model]) (model Model,
 }
 
 func (k Kind) read(path string) (*safetensors.File, error) {
-	content, err := os.ReadFile(path)
+	source, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	file, err := safetensors.Read(bytes.NewReader(content))
+	defer func() { _ = source.Close() }()
+	file, err := safetensors.Read(source)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	} else if file.Metadata[string(k)] == "" {
