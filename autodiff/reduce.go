@@ -53,6 +53,13 @@ func init() {
 	meanOp = reduction("Mean", func(x, _, g Tensor, axes backend.Axes) Tensor {
 		return g.withConstant(ew.Div, x.count(axes)).broadcastTo(&x.n.value.Shape)
 	})
+	meanOp.shortcut = func(n *node, _ int) bool {
+		e, x := n.tape.engine, &n.inputs[0].value
+		if n.value.Size() == 1 {
+			n.inputs[0].addGradient(e.Full(x.DType, &x.Shape, n.grad.View(e).At(0)/float64(x.Size())))
+		}
+		return n.value.Size() == 1
+	}
 	shareAmongTies := func(x, y, g Tensor, axes backend.Axes) Tensor {
 		chosen := x.Equal(y)
 		if !x.n.tape.engine.Finite(&y.n.value) {
@@ -124,8 +131,16 @@ func (r Reducer) Mean(axes ...int) Tensor { return r.mean(r.axes("Mean", axes)) 
 
 func (r Reducer) mean(axes backend.Axes) Tensor {
 	t, count := r.x.n.tape, r.x.count(axes)
+	total := r.reduce(backend.Sum, axes)
+	if total.Size() == 1 { // a loss, usually
+		if sum := total.At(0); sum-sum == 0 {
+			shape := r.shape(axes)
+			total.Release()
+			return t.record(&meanOp, t.engine.Full(total.DType, &shape, sum/count), r.x.n).with(int(axes))
+		}
+	}
 	return r.record(&meanOp, axes, t.compute(func() Tensor {
-		sum := t.leaf(r.reduce(backend.Sum, axes), false)
+		sum := t.leaf(total, false)
 		mean := sum.tensor().withConstant(ew.Div, count)
 		if t.engine.Finite(&sum.value) {
 			return mean

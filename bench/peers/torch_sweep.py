@@ -26,6 +26,11 @@ def indices(size: int, limit: int) -> Tensor:
     return (noise(9, size) * limit).long()
 
 
+def dominant(a: Tensor) -> Tensor:
+    """Make a square matrix symmetric and positive definite."""
+    return a + a.mT + torch.eye(len(a), dtype=a.dtype) * (2 * len(a))
+
+
 # An op takes the operands, then the integers.
 OPS: dict[str, Callable[..., Tensor]] = {
     "Neg": torch.neg,
@@ -72,6 +77,41 @@ OPS: dict[str, Callable[..., Tensor]] = {
     "Unsqueeze": torch.unsqueeze,
     "Slice": lambda x, axis, start, end: x.narrow(axis, start, end - start),
     "Take": lambda x, axis, n: x.index_select(axis, indices(n, x.shape[axis])),
+    "Tan": torch.tan,
+    "Asin": torch.asin,
+    "Acos": torch.acos,
+    "Atan": torch.atan,
+    "Sinh": torch.sinh,
+    "Cosh": torch.cosh,
+    "Asinh": torch.asinh,
+    "Acosh": lambda x: torch.acosh(x + 1),
+    "Atanh": torch.atanh,
+    "Lgamma": torch.lgamma,
+    "Digamma": torch.digamma,
+    "Erfc": torch.erfc,
+    "Sign": torch.sign,
+    "Floor": torch.floor,
+    "SiLU": F.silu,
+    "LeakyReLU": F.leaky_relu,
+    "ELU": F.elu,
+    "Clamp": lambda x: x.clamp(-0.5, 0.5),
+    "Atan2": torch.atan2,
+    "Hypot": torch.hypot,
+    "Variance": lambda x, *axes: x.var(axes),
+    "ArgMax": lambda x, axis: x.argmax(axis)[0].to(x.dtype),
+    "Flip": lambda x, axis: x.flip(axis),
+    "Pad": lambda x, n: F.pad(x, (n, n)),
+    "Stack": lambda x, y, axis: torch.stack((x, y), axis),
+    "Gather": lambda x, n: x.gather(1, indices(len(x) * n, x.shape[1]).view(-1, n)),
+    "ScatterAdd": lambda x, y: x.scatter_add(
+        1, indices(y.numel(), x.shape[1]).view_as(y), y
+    ),
+    "Solve": lambda a, b: torch.linalg.solve(dominant(a), b),
+    "Cholesky": lambda a: torch.linalg.cholesky(dominant(a)),
+    "LogDet": lambda a: torch.logdet(dominant(a)),
+    "L1": F.l1_loss,
+    "Huber": lambda x, y: F.huber_loss(x, y, delta=0.5),
+    "BinaryCrossEntropy": lambda x, y: F.binary_cross_entropy_with_logits(x, y - 0.5),
     "Concat": lambda x, y, axis: torch.cat((x, y), axis),
     "MSE": F.mse_loss,
     "CrossEntropy": lambda x: F.cross_entropy(x, indices(*x.shape)),
@@ -120,6 +160,8 @@ LAYERS: dict[str, Callable[..., nn.Module]] = {
     "ConvTranspose2D": partial(conv, nn.ConvTranspose2d),
     "MaxPool2D": lambda _, size: nn.MaxPool2d(size),
     "AvgPool2D": lambda _, size: nn.AvgPool2d(size),
+    "GlobalAvgPool": lambda _: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+    "GlobalMaxPool": lambda _: nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten()),
     "LSTM": lambda s, hidden: Outputs(nn.LSTM(s[-1], hidden, batch_first=True)),
     "GRU": lambda s, hidden: Outputs(nn.GRU(s[-1], hidden, batch_first=True)),
     "Attention": lambda s, heads: Attention(s[-1], heads, causal=False),

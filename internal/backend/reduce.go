@@ -173,6 +173,13 @@ func (j *columnJob) reduce(h *Engine, from, to int) {
 
 // SumTo undoes broadcasting: it sums x down to a shape that broadcasts to x's.
 func (e *Engine) SumTo(x *View, shape *Shape) View {
+	if x.rank == 2 && shape.rank == 1 && shape.dims[0] == x.dims[1] && x.dims[0] <= blockRows && x.Size() > 0 && x.Size() < leastShare/4 {
+		if rows := x.matrix(); rows.consecutive() { // the bias of a small layer, without Reduce's planning
+			sum := e.New(x.DType, shape)
+			e.tiles(&product{c: sum.matrix(), a: rowOfOnes(x.DType, rows.rows), b: rows, alpha: 1}, nil)
+			return sum
+		}
+	}
 	sum := e.Reduce(Sum, x, BroadcastAxes(shape, &x.Shape))
 	defer sum.Release()
 	return e.Reshape(&sum, shape)
