@@ -227,6 +227,12 @@ func (x Scalar) ELU(alpha float64) Scalar { return x.withConstant(ew.ELU, alpha)
 // ELU returns x where it is positive, and alpha·(eˣ − 1) elsewhere.
 func (x Tensor) ELU(alpha float64) Tensor { return x.withConstant(ew.ELU, alpha) }
 
+// Huber returns ½x² where |x| is at most delta, and delta·(|x| − ½delta) elsewhere.
+func (x Scalar) Huber(delta float64) Scalar { return x.withConstant(ew.Huber, delta) }
+
+// Huber returns ½x² where |x| is at most delta, and delta·(|x| − ½delta) elsewhere.
+func (x Tensor) Huber(delta float64) Tensor { return x.withConstant(ew.Huber, delta) }
+
 // Clamp returns x limited to [low, high]. Its derivative is 1 inside, the ends included.
 func (x Scalar) Clamp(low, high float64) Scalar {
 	return x.withConstant(ew.AtLeast, low).withConstant(ew.AtMost, high)
@@ -234,5 +240,5 @@ func (x Scalar) Clamp(low, high float64) Scalar {
 
 // Clamp returns x limited to [low, high]. Its derivative is 1 inside, the ends included.
 func (x Tensor) Clamp(low, high float64) Tensor {
-	return x.withConstant(ew.AtLeast, low).withConstant(ew.AtMost, high)
+	return apply(ew.Clamp, x, x.number("Clamp", low), x.number("Clamp", high))
 }

@@ -4,7 +4,7 @@ import "github.com/backtape/backtape/internal/backend"
 
 // The ops in this file pick and place elements by index. Negative indices count from the end.
 
-var takeOp, spreadOp Op
+var takeOp, spreadOp, flipOp Op
 
 func init() {
 	takeOp = Op{
@@ -19,6 +19,7 @@ func init() {
 			return true
 		},
 	}
+	flipOp = Op{Name: "Flip", Derivative: func(a Applied, g Tensor, _ int) Tensor { return g.Flip(a.ints()[0]) }}
 	spreadOp = Op{Name: "ScatterAdd", Derivative: func(a Applied, g Tensor, _ int) Tensor { return g.Take(a.ints()[0], a.ints()[1:]) }}
 }
 
@@ -39,17 +40,20 @@ func (x Tensor) spread(axis int, indices []int, length int) Tensor {
 	out := e.New(n.value.DType, &shape)
 	e.Fill(&out, 0)
 	e.AddAt(&out, &n.value, axis, indices)
-	return n.tape.record(&spreadOp, out, n).with(append([]int{axis}, indices...)...)
+	result := n.tape.record(&spreadOp, out, n)
+	result.ints = append(append(result.ints, axis), indices...)
+	return result.tensor()
 }
 
 // Flip reverses an axis.
 func (x Tensor) Flip(axis int) Tensor {
-	shape := &x.node("Flip").value.Shape
-	indices := make([]int, shape.Dim(axisOf("Flip", shape, axis)))
-	for i := range indices {
-		indices[i] = -1 - i
+	n := x.node("Flip")
+	t, axis := n.tape, axisOf("Flip", &n.value.Shape, axis)
+	t.indices = t.indices[:0]
+	for i := n.value.Dim(axis) - 1; i >= 0; i-- {
+		t.indices = append(t.indices, i)
 	}
-	return x.Take(axis, indices)
+	return t.record(&flipOp, t.engine.Take(&n.value, axis, t.indices), n).with(axis)
 }
 
 // Gather picks, for each line of x along an axis, that line's own elements. The
@@ -64,7 +68,7 @@ func (x Tensor) Gather(axis int, indices []int) Tensor {
 	if lines := picked.Size(); lines > 0 {
 		picked = shape.With(axis, len(indices)/lines)
 	}
-	positions := flatPositions("Gather", shape, &picked, axis, indices)
+	positions := x.n.tape.flatPositions("Gather", shape, &picked, axis, indices)
 	return x.Reshape(shape.Size()).Take(0, positions).reshape(&picked)
 }
 
@@ -78,12 +82,12 @@ func (x Tensor) ScatterAdd(axis int, indices []int, source Tensor) Tensor {
 	if from.Rank() != shape.Rank() || from.With(axis, 0) != shape.With(axis, 0) {
 		panic(errorf("ScatterAdd", "shapes %v and %v differ outside axis %d", *shape, *from, axis))
 	}
-	positions := flatPositions("ScatterAdd", shape, from, axis, indices)
+	positions := n.tape.flatPositions("ScatterAdd", shape, from, axis, indices)
 	return x.Add(source.Reshape(from.Size()).spread(0, positions, shape.Size()).reshape(shape))
 }
 
 // flatPositions turns indices along an axis, laid out as picked, into row-major positions in shape.
-func flatPositions(op string, shape, picked *backend.Shape, axis int, indices []int) []int {
+func (t *Tape) flatPositions(op string, shape, picked *backend.Shape, axis int, indices []int) []int {
 	if len(indices) != picked.Size() {
 		panic(errorf(op, "%d indices do not give each line along axis %d of shape %v its share", len(indices), axis, *shape))
 	}
@@ -91,13 +95,15 @@ func flatPositions(op string, shape, picked *backend.Shape, axis int, indices []
 	for _, n := range shape.Dims()[axis+1:] {
 		inner *= n
 	}
-	positions := make([]int, 0, len(indices))
-	for line := 0; len(positions) < len(indices); line += shape.Dim(axis) {
-		for range picked.Dim(axis) {
-			for i := range inner {
-				positions = append(positions, (line+indexOf(op, shape, axis, indices[len(positions)]))*inner+i)
+	t.positions = appendIndices(t.positions[:0], op, shape, axis, indices)
+	for line, rest := 0, t.positions; len(rest) > 0; line += shape.Dim(axis) {
+		own := rest[:picked.Dim(axis)*inner]
+		for k, i := 0, 0; k < len(own); k++ {
+			if own[k], i = (line+own[k])*inner+i, i+1; i == inner {
+				i = 0
 			}
 		}
+		rest = rest[len(own):]
 	}
-	return positions
+	return t.positions
 }

@@ -85,6 +85,7 @@ var opCases = []opCase{
 	withNumber("PowConst -1", positive, -1, scalar.PowConst, tensor.PowConst),
 	withNumber("PowConst 1.5", positive, 1.5, scalar.PowConst, tensor.PowConst),
 	withNumber("LeakyReLU", anywhere, 0.25, scalar.LeakyReLU, tensor.LeakyReLU),
+	withNumber("Huber", anywhere, 0.7, scalar.Huber, tensor.Huber),
 	withNumber("ELU", anywhere, 1.5, scalar.ELU, tensor.ELU),
 	unary("Clamp", anywhere, func(x scalar) scalar { return x.Clamp(-1, 1.5) }, func(x tensor) tensor { return x.Clamp(-1, 1.5) }),
 	unary("Neg", anywhere, scalar.Neg, tensor.Neg),

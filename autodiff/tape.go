@@ -16,10 +16,10 @@ type Tape struct {
 
 	nodes []*node // those past the length are kept for reuse
 	scalarTape
-	params     []paramUse
-	paramIndex map[*Param]int
-	staged     []*Staged
-	indices    []int // scratch for Take
+	params             []paramUse
+	paramIndex         map[*Param]int
+	staged             []*Staged
+	indices, positions []int // scratch for Take and for Gather
 	scopes
 
 	last sweepState

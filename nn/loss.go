@@ -51,9 +51,7 @@ func Huber(prediction, target autodiff.Tensor, delta float64) autodiff.Tensor {
 	if !(delta > 0) {
 		misuse("Huber", "delta must be positive, not %v", delta)
 	}
-	d := difference("Huber", prediction, target)
-	inside := d.Clamp(-delta, delta)
-	return inside.Mul(d.Sub(inside.Scale(0.5))).Mean()
+	return difference("Huber", prediction, target).Huber(delta).Mean()
 }
 
 // BinaryCrossEntropy returns the mean of −y·ln σ(x) − (1 − y)·ln(1 − σ(x)) over all
@@ -70,8 +68,8 @@ func BinaryCrossEntropy(logits, target autodiff.Tensor, options ...Option) autod
 		}
 	}
 	// Neither term is negative, so a tiny loss does not cancel.
-	positive := target.Scale(c.positiveWeight).Mul(logits.Neg().Softplus())
-	return positive.Add(target.Neg().AddConst(1).Mul(logits.Softplus())).Mean()
+	negative := target.Tape().Full(target.DType(), 1).Sub(target).Mul(logits.Softplus()).Mean()
+	return target.Mul(logits.Neg().Softplus()).Mean().Scale(c.positiveWeight).Add(negative)
 }
 
 func needWeight(op string, w float64) {

@@ -48,7 +48,7 @@ type GlobalAvgPool struct{}
 
 // Forward pools a batch of images or sequences.
 func (GlobalAvgPool) Forward(x autodiff.Tensor) autodiff.Tensor {
-	return byChannel("GlobalAvgPool", x).Mean(2)
+	return x.Mean(withinChannel("GlobalAvgPool", x)...)
 }
 
 // GlobalMaxPool is GlobalAvgPool for the largest value. Ties share the gradient.
@@ -56,10 +56,11 @@ type GlobalMaxPool struct{}
 
 // Forward pools a batch of images or sequences.
 func (GlobalMaxPool) Forward(x autodiff.Tensor) autodiff.Tensor {
-	return byChannel("GlobalMaxPool", x).Max(2)
+	return x.Max(withinChannel("GlobalMaxPool", x)...)
 }
 
-func byChannel(op string, x autodiff.Tensor) autodiff.Tensor {
+// withinChannel returns the axes after the channels.
+func withinChannel(op string, x autodiff.Tensor) []int {
 	needShape(op, x, x.Rank() >= 3, "[batch, channels, length, …]")
-	return x.Reshape(x.Dim(0), x.Dim(1), sizeFrom(x, 2))
+	return []int{2, 3, 4, 5, 6, 7}[:x.Rank()-2]
 }

@@ -86,7 +86,7 @@ var generators = map[string]func(r *rand.Rand, size func(small, big int) int) op
 		w, kernel, x := randomWindow(r, size)
 		w.Padding = [2]int{min(w.Padding[0], kernel[0]/2), min(w.Padding[1], kernel[1]/2)}
 		if r.IntN(2) == 0 { // windows that cover each pixel once
-			w, x = Window{}, []int{size(3, 40), x[1], kernel[0] * size(2, 5), kernel[1] * size(2, 5)}
+			w, x = Window{}, []int{pick(r, 1, size(3, 40)), size(2, 40), kernel[0] * size(2, 5), kernel[1] * size(2, 5)}
 		}
 		return opCase{name: fmt.Sprint(w, kernel), shapes: [][]int{x}, run: func(x []tensor) tensor { return MaxPool2D(x[0], kernel, w).Add(AvgPool2D(x[0], kernel, w)) }}
 	},

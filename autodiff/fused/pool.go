@@ -45,5 +45,10 @@ func pool(op *autodiff.Op, x tensor, size [2]int, w Window) tensor {
 			panic(errorf(op.Name, "padding %v leaves a window of size %v over shape %v empty; it may be at most half the size", w.Padding, size, x.Shape()))
 		}
 	}
+	// The kernels' vectors run across the batch. Pooling treats images and
+	// channels alike, so for a small batch they change places.
+	if x.Dim(0) < 4 && x.Dim(1) >= 16 {
+		return op.ApplyWith(autodiff.Settings{Ints: g.Ints()}, x.Transpose(0, 1)).Transpose(0, 1)
+	}
 	return op.ApplyWith(autodiff.Settings{Ints: g.Ints()}, x)
 }

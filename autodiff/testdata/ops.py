@@ -89,6 +89,7 @@ case("Scale", lambda x: x * -2.5, ANYWHERE)
 for p in 0, 1, 2, 3, 4, -1, 1.5:
     case(f"PowConst {p}", power(p), POSITIVE if p in (-1, 1.5) else ANYWHERE)
 case("LeakyReLU", lambda x: functional.leaky_relu(x, 0.25), ANYWHERE)
+case("Huber", lambda x: functional.huber_loss(x, 0 * x.detach(), "none", 0.7), ANYWHERE)
 case("ELU", lambda x: functional.elu(x, 1.5), ANYWHERE)
 case("Clamp", lambda x: x.clamp(-1, 1.5), ANYWHERE)
 case("Softplus", functional.softplus, ANYWHERE)

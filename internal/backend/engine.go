@@ -62,9 +62,12 @@ func With(use func(e *Engine)) {
 
 // EndRound marks the end of a step. Storage that several rounds have not used is dropped.
 func (e *Engine) EndRound() {
-	e.pool.endRound()
+	if e.pool.endRound(); e.pool.rounds%trimEvery == 0 {
+		// The arguments of past calls would keep dropped storage alive.
+		*e = Engine{Threads: e.Threads, pool: e.pool, helpers: e.helpers, taps: e.taps, windowTaps: e.windowTaps, ahead: e.ahead}
+	}
 	for _, h := range e.helpers {
-		h.pool.endRound()
+		h.EndRound()
 	}
 }
 

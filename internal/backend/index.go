@@ -47,15 +47,18 @@ func takeRange(out, x *View, axis int, indices []int, from, to int) {
 
 func takeSlices[T Float](out, x unsafe.Pointer, length, inner int, indices []int, from, to int) {
 	dst, src := unsafe.Slice((*T)(out), to*inner), unsafe.Slice((*T)(x), ceilDiv(to, len(indices))*length*inner)
-	for base, k := from/len(indices)*length, from%len(indices); from < to; from++ {
-		if at := base + indices[k]; inner == 1 {
-			dst[from] = src[at]
+	for base, k := from/len(indices)*length, from%len(indices); from < to; base, k = base+length, 0 {
+		own := indices[k:min(len(indices), k+to-from)]
+		if line, picked := src[base*inner:], dst[from*inner:][:len(own)*inner]; inner == 1 {
+			for i, index := range own {
+				picked[i] = line[index]
+			}
 		} else {
-			copy(dst[from*inner:(from+1)*inner], src[at*inner:])
+			for i, index := range own {
+				copy(picked[i*inner:(i+1)*inner], line[index*inner:])
+			}
 		}
-		if k++; k == len(indices) {
-			base, k = base+length, 0
-		}
+		from += len(own)
 	}
 }
 

@@ -36,19 +36,32 @@ func (e *Engine) Reduce(r Reduction, x *View, axes Axes) View {
 	}
 	o := x.order()
 	values := e.inOrder(x, &o)
-	// Reduce each run of neighbours in memory in one step, the innermost first.
-	for i, inner := x.rank-1, 1; i >= 0; {
+	// Each run of reduced axes that are neighbours in memory takes one step.
+	type run struct{ outer, length, inner int }
+	runs := make([]run, 0, MaxRank)
+	for i, outer, rest := 0, 1, x.Size(); i < x.rank; {
 		length := 1
-		for ; i >= 0 && (axes.Has(int(o[i])) || x.dims[o[i]] == 1); i-- {
+		for ; i < x.rank && (axes.Has(int(o[i])) || x.dims[o[i]] == 1); i++ {
 			length *= x.dims[o[i]]
 		}
 		if length > 1 {
-			values = e.reduceMiddle(r, &values, values.Size()/length/inner, length, inner)
-			r.along = r.partials
+			rest /= length
+			runs = append(runs, run{outer, length, rest / outer})
 		}
-		for ; i >= 0 && !axes.Has(int(o[i])); i-- {
-			inner *= x.dims[o[i]]
+		for ; i < x.rank && !axes.Has(int(o[i])); i++ {
+			outer *= x.dims[o[i]]
 		}
+	}
+	// The outermost goes first, having the longest rows, unless the innermost is long rows itself.
+	if last := len(runs) - 1; last > 0 && runs[last].inner == 1 && runs[last].length >= 4*sets[x.DType].Lanes {
+		length := runs[last].length
+		values, r.along, runs = e.reduceMiddle(r, &values, x.Size()/length, length, 1), r.partials, runs[:last]
+		for i := range runs {
+			runs[i].inner /= length
+		}
+	}
+	for _, step := range runs {
+		values, r.along = e.reduceMiddle(r, &values, step.outer, step.length, step.inner), r.partials
 	}
 	if r.along != r.partials {
 		values = e.squared(&values)

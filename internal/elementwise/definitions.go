@@ -19,6 +19,7 @@ func definitions() [Count]definition {
 	gate := Sigmoid.of(Square.of(x).times(cubic).plus(linear).mul(x))
 	// The gate is flat long before the cap, which keeps overflow out of higher derivatives.
 	gateSlope := Chain.of(gate.mul(gate.from(1)), AtMost.of(Square.of(x), number(1e3)).times(3*cubic).plus(linear).mul(x))
+	clipped := AtMost.of(AtLeast.of(x, neg(y)), y)
 	positive, rest := Less.of(zero, x), LessEqual.of(x, zero)
 	// Shifting a base of 0 off the logarithm's pole gives 0ʸ the derivatives 0 in y, at y = 0 too.
 	logBase := Log.of(x.add(x.equals(0).mul(LessEqual.of(zero, y))))
@@ -44,6 +45,7 @@ func definitions() [Count]definition {
 		ChainBoth: composite("ChainBoth", Keep.of(Chain.of(x, y), y), ChainBoth.of(gradient, y), ChainBoth.of(gradient, x)),
 		Keep:      binary("Keep", func(x, y float64) float64 { return pick(y == 0, 0, x) }, Keep.of(gradient, y), nil),
 		Where:     {name: "Where", rules: []*Expr{nil, Keep.of(gradient, x), unless(x, gradient)}},
+		Clamp:     {name: "Clamp", rules: []*Expr{Keep.of(gradient, Equal.of(x, result)), nil, nil}},
 
 		Neg:    unary("Neg", func(x float64) float64 { return -x }, neg(gradient)),
 		Abs:    unary("Abs", math.Abs, ChainBoth.of(gradient, Sign.of(x))),
@@ -80,6 +82,7 @@ func definitions() [Count]definition {
 		ReLU:         unary("ReLU", func(x float64) float64 { return pick(x < 0, 0, x) }, unless(LessEqual.of(result, zero), gradient)),
 		LeakyReLU:    composite("LeakyReLU", x.mul(positive.add(rest.mul(y))), slope(positive.add(rest.mul(y))), slope(Keep.of(x, rest))),
 		ELU:          composite("ELU", ReLU.of(x).add(Expm1.of(AtMost.of(x, zero)).mul(y)), slope(positive.add(Keep.of(Exp.of(x).mul(y), rest))), nil),
+		Huber:        composite("Huber", clipped.mul(x.sub(clipped.times(0.5))), slope(clipped), nil),
 		SiLU:         composite("SiLU", Chain.of(Sigmoid.of(x), x), slope(Sigmoid.of(x).add(Chain.of(SigmoidSlope.of(x), x)))),
 		GELU:         composite("GELU", Chain.of(normalCDF, x), slope(normalCDF.add(Chain.of(normalPDF, x)))),
 		GELUTanh:     composite("GELUTanh", Chain.of(gate, x), slope(gate.add(gateSlope))),

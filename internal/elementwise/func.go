@@ -28,6 +28,7 @@ const (
 	ChainBoth // x·y, but 0 where either is 0
 	Keep      // x where y is not 0, else 0
 	Where     // y where x is not 0, else z
+	Clamp     // x limited to [y, z], which are constants
 	Neg
 	Abs
 	Sign
@@ -60,6 +61,7 @@ const (
 	ReLU
 	LeakyReLU // with slope y below 0
 	ELU       // with limit −y
+	Huber     // with threshold y
 	SiLU
 	GELU
 	GELUTanh
@@ -68,7 +70,7 @@ const (
 
 type definition struct {
 	name string
-	// Either eval or formula gives the value; Where, with three operands, has neither.
+	// Either eval or formula gives the value; a function of three operands, which only tensors have, has neither.
 	eval    func(x, y float64) float64
 	ofOne   func(x float64) float64 // eval, for a primitive of one operand
 	formula *Expr

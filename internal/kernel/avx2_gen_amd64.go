@@ -40,6 +40,8 @@ var avx2F32 = Set{
 		4 * elementwise.Keep:           avx2F32MapKeep,
 		4 * elementwise.Where:          avx2F32MapWhere,
 		4*elementwise.Where + 3:        avx2F32MapWhereRule2,
+		4 * elementwise.Clamp:          avx2F32MapClamp,
+		4*elementwise.Clamp + 1:        avx2F32MapClampRule0,
 		4 * elementwise.Neg:            avx2F32MapNeg,
 		4 * elementwise.Abs:            avx2F32MapAbs,
 		4*elementwise.Abs + 1:          avx2F32MapAbsRule0,
@@ -85,6 +87,8 @@ var avx2F32 = Set{
 		4*elementwise.LeakyReLU + 2:    avx2F32MapLeakyReLURule1,
 		4 * elementwise.ELU:            avx2F32MapELU,
 		4*elementwise.ELU + 1:          avx2F32MapELURule0,
+		4 * elementwise.Huber:          avx2F32MapHuber,
+		4*elementwise.Huber + 1:        avx2F32MapHuberRule0,
 		4 * elementwise.SiLU:           avx2F32MapSiLU,
 		4*elementwise.SiLU + 1:         avx2F32MapSiLURule0,
 		4 * elementwise.GELU:           avx2F32MapGELU,
@@ -183,6 +187,8 @@ func avx2F32MapChainBoth(a *Args)
 func avx2F32MapKeep(a *Args)
 func avx2F32MapWhere(a *Args)
 func avx2F32MapWhereRule2(a *Args)
+func avx2F32MapClamp(a *Args)
+func avx2F32MapClampRule0(a *Args)
 func avx2F32MapNeg(a *Args)
 func avx2F32MapAbs(a *Args)
 func avx2F32MapAbsRule0(a *Args)
@@ -227,6 +233,8 @@ func avx2F32MapLeakyReLURule0(a *Args)
 func avx2F32MapLeakyReLURule1(a *Args)
 func avx2F32MapELU(a *Args)
 func avx2F32MapELURule0(a *Args)
+func avx2F32MapHuber(a *Args)
+func avx2F32MapHuberRule0(a *Args)
 func avx2F32MapSiLU(a *Args)
 func avx2F32MapSiLURule0(a *Args)
 func avx2F32MapGELU(a *Args)
@@ -321,6 +329,8 @@ var avx2F64 = Set{
 		4 * elementwise.Keep:           avx2F64MapKeep,
 		4 * elementwise.Where:          avx2F64MapWhere,
 		4*elementwise.Where + 3:        avx2F64MapWhereRule2,
+		4 * elementwise.Clamp:          avx2F64MapClamp,
+		4*elementwise.Clamp + 1:        avx2F64MapClampRule0,
 		4 * elementwise.Neg:            avx2F64MapNeg,
 		4 * elementwise.Abs:            avx2F64MapAbs,
 		4*elementwise.Abs + 1:          avx2F64MapAbsRule0,
@@ -366,6 +376,8 @@ var avx2F64 = Set{
 		4*elementwise.LeakyReLU + 2:    avx2F64MapLeakyReLURule1,
 		4 * elementwise.ELU:            avx2F64MapELU,
 		4*elementwise.ELU + 1:          avx2F64MapELURule0,
+		4 * elementwise.Huber:          avx2F64MapHuber,
+		4*elementwise.Huber + 1:        avx2F64MapHuberRule0,
 		4 * elementwise.SiLU:           avx2F64MapSiLU,
 		4*elementwise.SiLU + 1:         avx2F64MapSiLURule0,
 		4 * elementwise.GELU:           avx2F64MapGELU,
@@ -464,6 +476,8 @@ func avx2F64MapChainBoth(a *Args)
 func avx2F64MapKeep(a *Args)
 func avx2F64MapWhere(a *Args)
 func avx2F64MapWhereRule2(a *Args)
+func avx2F64MapClamp(a *Args)
+func avx2F64MapClampRule0(a *Args)
 func avx2F64MapNeg(a *Args)
 func avx2F64MapAbs(a *Args)
 func avx2F64MapAbsRule0(a *Args)
@@ -508,6 +522,8 @@ func avx2F64MapLeakyReLURule0(a *Args)
 func avx2F64MapLeakyReLURule1(a *Args)
 func avx2F64MapELU(a *Args)
 func avx2F64MapELURule0(a *Args)
+func avx2F64MapHuber(a *Args)
+func avx2F64MapHuberRule0(a *Args)
 func avx2F64MapSiLU(a *Args)
 func avx2F64MapSiLURule0(a *Args)
 func avx2F64MapGELU(a *Args)

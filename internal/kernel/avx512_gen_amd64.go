@@ -40,6 +40,8 @@ var avx512F32 = Set{
 		4 * elementwise.Keep:           avx512F32MapKeep,
 		4 * elementwise.Where:          avx512F32MapWhere,
 		4*elementwise.Where + 3:        avx512F32MapWhereRule2,
+		4 * elementwise.Clamp:          avx512F32MapClamp,
+		4*elementwise.Clamp + 1:        avx512F32MapClampRule0,
 		4 * elementwise.Neg:            avx512F32MapNeg,
 		4 * elementwise.Abs:            avx512F32MapAbs,
 		4*elementwise.Abs + 1:          avx512F32MapAbsRule0,
@@ -85,6 +87,8 @@ var avx512F32 = Set{
 		4*elementwise.LeakyReLU + 2:    avx512F32MapLeakyReLURule1,
 		4 * elementwise.ELU:            avx512F32MapELU,
 		4*elementwise.ELU + 1:          avx512F32MapELURule0,
+		4 * elementwise.Huber:          avx512F32MapHuber,
+		4*elementwise.Huber + 1:        avx512F32MapHuberRule0,
 		4 * elementwise.SiLU:           avx512F32MapSiLU,
 		4*elementwise.SiLU + 1:         avx512F32MapSiLURule0,
 		4 * elementwise.GELU:           avx512F32MapGELU,
@@ -210,6 +214,8 @@ func avx512F32MapChainBoth(a *Args)
 func avx512F32MapKeep(a *Args)
 func avx512F32MapWhere(a *Args)
 func avx512F32MapWhereRule2(a *Args)
+func avx512F32MapClamp(a *Args)
+func avx512F32MapClampRule0(a *Args)
 func avx512F32MapNeg(a *Args)
 func avx512F32MapAbs(a *Args)
 func avx512F32MapAbsRule0(a *Args)
@@ -254,6 +260,8 @@ func avx512F32MapLeakyReLURule0(a *Args)
 func avx512F32MapLeakyReLURule1(a *Args)
 func avx512F32MapELU(a *Args)
 func avx512F32MapELURule0(a *Args)
+func avx512F32MapHuber(a *Args)
+func avx512F32MapHuberRule0(a *Args)
 func avx512F32MapSiLU(a *Args)
 func avx512F32MapSiLURule0(a *Args)
 func avx512F32MapGELU(a *Args)
@@ -371,6 +379,8 @@ var avx512F64 = Set{
 		4 * elementwise.Keep:           avx512F64MapKeep,
 		4 * elementwise.Where:          avx512F64MapWhere,
 		4*elementwise.Where + 3:        avx512F64MapWhereRule2,
+		4 * elementwise.Clamp:          avx512F64MapClamp,
+		4*elementwise.Clamp + 1:        avx512F64MapClampRule0,
 		4 * elementwise.Neg:            avx512F64MapNeg,
 		4 * elementwise.Abs:            avx512F64MapAbs,
 		4*elementwise.Abs + 1:          avx512F64MapAbsRule0,
@@ -416,6 +426,8 @@ var avx512F64 = Set{
 		4*elementwise.LeakyReLU + 2:    avx512F64MapLeakyReLURule1,
 		4 * elementwise.ELU:            avx512F64MapELU,
 		4*elementwise.ELU + 1:          avx512F64MapELURule0,
+		4 * elementwise.Huber:          avx512F64MapHuber,
+		4*elementwise.Huber + 1:        avx512F64MapHuberRule0,
 		4 * elementwise.SiLU:           avx512F64MapSiLU,
 		4*elementwise.SiLU + 1:         avx512F64MapSiLURule0,
 		4 * elementwise.GELU:           avx512F64MapGELU,
@@ -541,6 +553,8 @@ func avx512F64MapChainBoth(a *Args)
 func avx512F64MapKeep(a *Args)
 func avx512F64MapWhere(a *Args)
 func avx512F64MapWhereRule2(a *Args)
+func avx512F64MapClamp(a *Args)
+func avx512F64MapClampRule0(a *Args)
 func avx512F64MapNeg(a *Args)
 func avx512F64MapAbs(a *Args)
 func avx512F64MapAbsRule0(a *Args)
@@ -585,6 +599,8 @@ func avx512F64MapLeakyReLURule0(a *Args)
 func avx512F64MapLeakyReLURule1(a *Args)
 func avx512F64MapELU(a *Args)
 func avx512F64MapELURule0(a *Args)
+func avx512F64MapHuber(a *Args)
+func avx512F64MapHuberRule0(a *Args)
 func avx512F64MapSiLU(a *Args)
 func avx512F64MapSiLURule0(a *Args)
 func avx512F64MapGELU(a *Args)

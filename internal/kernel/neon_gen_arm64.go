@@ -40,6 +40,8 @@ var neonF32 = Set{
 		4 * elementwise.Keep:           neonF32MapKeep,
 		4 * elementwise.Where:          neonF32MapWhere,
 		4*elementwise.Where + 3:        neonF32MapWhereRule2,
+		4 * elementwise.Clamp:          neonF32MapClamp,
+		4*elementwise.Clamp + 1:        neonF32MapClampRule0,
 		4 * elementwise.Neg:            neonF32MapNeg,
 		4 * elementwise.Abs:            neonF32MapAbs,
 		4*elementwise.Abs + 1:          neonF32MapAbsRule0,
@@ -85,6 +87,8 @@ var neonF32 = Set{
 		4*elementwise.LeakyReLU + 2:    neonF32MapLeakyReLURule1,
 		4 * elementwise.ELU:            neonF32MapELU,
 		4*elementwise.ELU + 1:          neonF32MapELURule0,
+		4 * elementwise.Huber:          neonF32MapHuber,
+		4*elementwise.Huber + 1:        neonF32MapHuberRule0,
 		4 * elementwise.SiLU:           neonF32MapSiLU,
 		4*elementwise.SiLU + 1:         neonF32MapSiLURule0,
 		4 * elementwise.GELU:           neonF32MapGELU,
@@ -199,6 +203,8 @@ func neonF32MapChainBoth(a *Args)
 func neonF32MapKeep(a *Args)
 func neonF32MapWhere(a *Args)
 func neonF32MapWhereRule2(a *Args)
+func neonF32MapClamp(a *Args)
+func neonF32MapClampRule0(a *Args)
 func neonF32MapNeg(a *Args)
 func neonF32MapAbs(a *Args)
 func neonF32MapAbsRule0(a *Args)
@@ -243,6 +249,8 @@ func neonF32MapLeakyReLURule0(a *Args)
 func neonF32MapLeakyReLURule1(a *Args)
 func neonF32MapELU(a *Args)
 func neonF32MapELURule0(a *Args)
+func neonF32MapHuber(a *Args)
+func neonF32MapHuberRule0(a *Args)
 func neonF32MapSiLU(a *Args)
 func neonF32MapSiLURule0(a *Args)
 func neonF32MapGELU(a *Args)
@@ -351,6 +359,8 @@ var neonF64 = Set{
 		4 * elementwise.Keep:           neonF64MapKeep,
 		4 * elementwise.Where:          neonF64MapWhere,
 		4*elementwise.Where + 3:        neonF64MapWhereRule2,
+		4 * elementwise.Clamp:          neonF64MapClamp,
+		4*elementwise.Clamp + 1:        neonF64MapClampRule0,
 		4 * elementwise.Neg:            neonF64MapNeg,
 		4 * elementwise.Abs:            neonF64MapAbs,
 		4*elementwise.Abs + 1:          neonF64MapAbsRule0,
@@ -396,6 +406,8 @@ var neonF64 = Set{
 		4*elementwise.LeakyReLU + 2:    neonF64MapLeakyReLURule1,
 		4 * elementwise.ELU:            neonF64MapELU,
 		4*elementwise.ELU + 1:          neonF64MapELURule0,
+		4 * elementwise.Huber:          neonF64MapHuber,
+		4*elementwise.Huber + 1:        neonF64MapHuberRule0,
 		4 * elementwise.SiLU:           neonF64MapSiLU,
 		4*elementwise.SiLU + 1:         neonF64MapSiLURule0,
 		4 * elementwise.GELU:           neonF64MapGELU,
@@ -510,6 +522,8 @@ func neonF64MapChainBoth(a *Args)
 func neonF64MapKeep(a *Args)
 func neonF64MapWhere(a *Args)
 func neonF64MapWhereRule2(a *Args)
+func neonF64MapClamp(a *Args)
+func neonF64MapClampRule0(a *Args)
 func neonF64MapNeg(a *Args)
 func neonF64MapAbs(a *Args)
 func neonF64MapAbsRule0(a *Args)
@@ -554,6 +568,8 @@ func neonF64MapLeakyReLURule0(a *Args)
 func neonF64MapLeakyReLURule1(a *Args)
 func neonF64MapELU(a *Args)
 func neonF64MapELURule0(a *Args)
+func neonF64MapHuber(a *Args)
+func neonF64MapHuberRule0(a *Args)
 func neonF64MapSiLU(a *Args)
 func neonF64MapSiLURule0(a *Args)
 func neonF64MapGELU(a *Args)

@@ -43,6 +43,8 @@ func portableRows[T float]() *Set {
 			4 * elementwise.Keep:           goMapKeep[T],
 			4 * elementwise.Where:          goMapWhere[T],
 			4*elementwise.Where + 3:        goMapWhereRule2[T],
+			4 * elementwise.Clamp:          goMapClamp[T],
+			4*elementwise.Clamp + 1:        goMapClampRule0[T],
 			4 * elementwise.Neg:            goMapNeg[T],
 			4 * elementwise.Abs:            goMapAbs[T],
 			4*elementwise.Abs + 1:          goMapAbsRule0[T],
@@ -88,6 +90,8 @@ func portableRows[T float]() *Set {
 			4*elementwise.LeakyReLU + 2:    goMapLeakyReLURule1[T],
 			4 * elementwise.ELU:            goMapELU[T],
 			4*elementwise.ELU + 1:          goMapELURule0[T],
+			4 * elementwise.Huber:          goMapHuber[T],
+			4*elementwise.Huber + 1:        goMapHuberRule0[T],
 			4 * elementwise.SiLU:           goMapSiLU[T],
 			4*elementwise.SiLU + 1:         goMapSiLURule0[T],
 			4 * elementwise.GELU:           goMapGELU[T],
@@ -639,6 +643,42 @@ func goMapWhereRule2[T float](a *Args) {
 			v3 := pick(v1 == T(0), T(1), T(0))
 			v4 := pick(v3 == T(0), T(0), v2)
 			*at[T](p0, i*size[T]()) = v4
+		}
+	}
+}
+
+func goMapClamp[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		p3, step3 := rowOf(a, 3, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := *at[T](p3, i*step3)
+			v4 := pick(v1 > v2, v1, v2)
+			v5 := pick(v1 == v1, v4, v1)
+			v6 := pick(v5 < v3, v5, v3)
+			v7 := pick(v5 == v5, v6, v5)
+			*at[T](p0, i*size[T]()) = v7
+		}
+	}
+}
+
+func goMapClampRule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		p3, step3 := rowOf(a, 3, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := *at[T](p3, i*step3)
+			v4 := pick(v1 == v2, T(1), T(0))
+			v5 := pick(v4 == T(0), T(0), v3)
+			*at[T](p0, i*size[T]()) = v5
 		}
 	}
 }
@@ -1337,6 +1377,49 @@ func goMapELURule0[T float](a *Args) {
 			v10 := T(v3 * v9)
 			v11 := pick(v3 == T(0), T(0), v10)
 			*at[T](p0, i*size[T]()) = v11
+		}
+	}
+}
+
+func goMapHuber[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := T(v2 * T(-1))
+			v4 := pick(v1 > v3, v1, v3)
+			v5 := pick(v1 == v1, v4, v1)
+			v6 := pick(v5 < v2, v5, v2)
+			v7 := pick(v5 == v5, v6, v5)
+			v8 := T(v7 * T(0.5))
+			v9 := v1 - v8
+			v10 := T(v7 * v9)
+			*at[T](p0, i*size[T]()) = v10
+		}
+	}
+}
+
+func goMapHuberRule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		p3, step3 := rowOf(a, 3, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := *at[T](p3, i*step3)
+			v4 := T(v2 * T(-1))
+			v5 := pick(v1 > v4, v1, v4)
+			v6 := pick(v1 == v1, v5, v1)
+			v7 := pick(v6 < v2, v6, v2)
+			v8 := pick(v6 == v6, v7, v6)
+			v9 := T(v3 * v8)
+			v10 := pick(v3 == T(0), T(0), v9)
+			*at[T](p0, i*size[T]()) = v10
 		}
 	}
 }

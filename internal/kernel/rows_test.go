@@ -99,6 +99,9 @@ func formulaOf(id ID) func(inputs [elementwise.Variables]float64) float64 {
 	if id == Forward(elementwise.Where) {
 		return func(in [elementwise.Variables]float64) float64 { return pick(in[0] != 0, in[1], in[2]) }
 	}
+	if id == Forward(elementwise.Clamp) {
+		return func(in [elementwise.Variables]float64) float64 { return min(max(in[0], in[1]), in[2]) }
+	}
 	if operand < 0 {
 		return func(in [elementwise.Variables]float64) float64 { return f.Eval(in[0], in[1]) }
 	}

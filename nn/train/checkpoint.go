@@ -1,7 +1,6 @@
 package train
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -56,8 +55,8 @@ func (c *checkpoint) write(w io.Writer) error {
 	return safetensors.Write(w, file)
 }
 
-func parseCheckpoint(content []byte) (*checkpoint, error) {
-	file, err := safetensors.Read(bytes.NewReader(content))
+func parseCheckpoint(r io.Reader) (*checkpoint, error) {
+	file, err := safetensors.Read(r)
 	switch {
 	case err != nil:
 		return nil, err

@@ -23,7 +23,7 @@ func uniform(shape ...int) *autodiff.Array {
 
 func TestTheHeapStaysFlatOverManyBatchSizes(t *testing.T) {
 	const sizes, width = 2000, 16
-	model, tape, rows := sigmoidNetwork(width, width), autodiff.NewTape(), uniform(sizes, width).Float32s()
+	model, tape, rows := sigmoidNetwork(width, width), autodiff.NewTape(), uniform(50*sizes, width).Float32s()
 	heapAfter := func(batches ...int) int64 {
 		for _, n := range batches {
 			tape.Reset()
@@ -43,6 +43,10 @@ func TestTheHeapStaysFlatOverManyBatchSizes(t *testing.T) {
 		if held := heapAfter(batches...) - idle; held > 8*largest {
 			t.Errorf("the tape holds %d bytes, and the largest batch needs %d", held, largest)
 		}
+	}
+	heapAfter(50 * sizes)
+	if held := heapAfter(small...) - idle; held > largest {
+		t.Errorf("the tape still holds %d bytes long after one huge batch", held)
 	}
 	runtime.KeepAlive([]any{tape, model, rows})
 }

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -21,11 +22,12 @@ import (
 // LoadModel sets a model to the weights in a training checkpoint: those of the best epoch if the
 // run had Patience, and otherwise the latest. It changes nothing if they do not fit.
 func LoadModel(path string, model any) error {
-	content, err := os.ReadFile(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return fmt.Errorf("train: %w", err)
 	}
-	c, err := parseCheckpoint(content)
+	defer func() { _ = file.Close() }() // it was only read
+	c, err := parseCheckpoint(file)
 	if err == nil {
 		if c.best != nil {
 			c.model = c.best
@@ -83,16 +85,25 @@ func readIfPresent(path string) ([]byte, error) {
 	if err := atomicfile.Write(path, func(io.Writer) error { return onlyTrying }); !errors.Is(err, onlyTrying) {
 		return nil, err
 	}
-	content, err := os.ReadFile(path)
+	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return content, err
+	defer func() { _ = file.Close() }() // it was only read
+	if info, err := file.Stat(); err == nil && info.Size() == 0 { // it only reserves the name
+		return nil, nil
+	}
+	// Parsing as it goes refuses a huge wrong file at its header.
+	var content bytes.Buffer
+	_, err = parseCheckpoint(io.TeeReader(file, &content))
+	return content.Bytes(), err
 }
 
 // resume restores a checkpoint, or changes nothing.
 func (r *run) resume(content []byte) error {
-	c, err := parseCheckpoint(content)
+	c, err := parseCheckpoint(bytes.NewReader(content))
 	if err != nil {
 		return err
 	}

@@ -31,6 +31,7 @@ func describe(f ew.Func, p *program) func(x, y, z vec) vec {
 		ew.Chain:     func(x, y, _ vec) vec { return x.ifEqual(zero, zero, x.mul(y)) },
 		ew.Keep:      func(x, y, _ vec) vec { return y.ifEqual(zero, zero, x) },
 		ew.Where:     func(x, y, z vec) vec { return x.ifEqual(zero, z, y) },
+		ew.Clamp:     func(x, y, z vec) vec { return x.apply(ew.Maximum, y).apply(ew.Minimum, z) },
 		ew.Neg:       func(x, _, _ vec) vec { return x.mul(p.num(-1)) },
 		ew.Sign:      func(x, _, _ vec) vec { return zero.ifLess(x, one, x.ifLess(zero, p.num(-1), x)) },
 		ew.Sqrt:      func(x, _, _ vec) vec { return x.with(opSqrt) },

@@ -34,19 +34,44 @@ func scaledErfc(x *big.Float) *big.Float {
 	return total
 }
 
-var fits = map[int][]float64{}
-
-// scaledErfcFit returns the coefficients of the polynomial in u = (2 − x)/(2 + x)
-// that interpolates (2 + x)·e^(x²)·erfc(x) at Chebyshev's points.
+// scaledErfcFit returns the polynomial in u = (2 − x)/(2 + x) for (2 + x)·e^(x²)·erfc(x).
 func scaledErfcFit(terms int) []float64 {
-	if fits[terms] != nil {
-		return fits[terms]
+	return fit(fitKey{"scaled erfc", terms}, func(u *big.Float) *big.Float {
+		xPlusTwo := quotient(precise(4), sum(u, precise(1)))
+		return product(xPlusTwo, scaledErfc(difference(xPlusTwo, precise(2))))
+	})
+}
+
+// erfcFit returns the polynomial in u for erfc(middle + radius·u).
+func erfcFit(terms int, middle, radius float64) []float64 {
+	return fit(fitKey{"erfc", terms}, func(u *big.Float) *big.Float {
+		x := sum(precise(middle), product(precise(radius), u))
+		growth, term := precise(1), precise(1) // e^(x²)
+		for k := 1.0; k < 200; k++ {
+			term = quotient(product(term, product(x, x)), precise(k))
+			growth = sum(growth, term)
+		}
+		return quotient(scaledErfc(x), growth)
+	})
+}
+
+type fitKey struct {
+	name  string
+	terms int
+}
+
+var fits = map[fitKey][]float64{}
+
+// fit returns the coefficients of the polynomial that interpolates f at Chebyshev's points in [−1, 1].
+func fit(key fitKey, f func(u *big.Float) *big.Float) []float64 {
+	if fits[key] != nil {
+		return fits[key]
 	}
+	terms := key.terms
 	nodes, newton := make([]*big.Float, terms), make([]*big.Float, terms)
 	for i := range nodes {
 		nodes[i] = precise(math.Round(math.Cos(math.Pi*(float64(i)+0.5)/float64(terms))*0x1p16) / 0x1p16)
-		xPlusTwo := quotient(precise(4), sum(nodes[i], precise(1)))
-		newton[i] = product(xPlusTwo, scaledErfc(difference(xPlusTwo, precise(2))))
+		newton[i] = f(nodes[i])
 	}
 	for order := 1; order < terms; order++ {
 		for i := terms - 1; i >= order; i-- {
@@ -60,7 +85,7 @@ func scaledErfcFit(terms int) []float64 {
 	}
 	for _, c := range newton {
 		rounded, _ := c.Float64()
-		fits[terms] = append(fits[terms], rounded)
+		fits[key] = append(fits[key], rounded)
 	}
-	return fits[terms]
+	return fits[key]
 }

@@ -193,5 +193,11 @@ func erf(x vec) vec {
 	series := polynomial(x.mul(x), choose(p, 9, 16), func(i int) float64 {
 		return alternating(i) * (2 / math.SqrtPi) * inverseFactorial(i) / float64(2*i+1)
 	})
-	return withSignOf(magnitude.ifLess(p.num(0.75), series.mul(magnitude), p.num(1).sub(erfcOfPositive(magnitude))), x)
+	tail := erfcOfPositive(magnitude)
+	if p.target.bits == 32 { // erf is 1 from 4 on, and so few digits are needed that one polynomial serves
+		const middle, radius = 2.375, 1.625
+		fit, u := erfcFit(16, middle, radius), magnitude.sub(p.num(middle)).mul(p.num(1/radius))
+		tail = p.num(4).ifLess(magnitude, p.num(0), polynomial(u, len(fit), func(i int) float64 { return fit[i] }).atLeast(p.num(0)))
+	}
+	return withSignOf(magnitude.ifLess(p.num(0.75), series.mul(magnitude), p.num(1).sub(tail)), x)
 }
