@@ -49,7 +49,7 @@ func (r *run) begin() error {
 	var err error
 	if r.team.Rank() == 0 {
 		if content, err = readIfPresent(r.Checkpoint); err != nil {
-			return fmt.Errorf("train: the checkpoint %s: %w", r.Checkpoint, err)
+			return fmt.Errorf("train: cannot resume from, or save, the checkpoint %s: %w", r.Checkpoint, err)
 		}
 	}
 	if content, err = r.team.Broadcast(content); err != nil || len(content) == 0 {
