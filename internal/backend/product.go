@@ -17,10 +17,11 @@ type product struct {
 	byDots bool
 }
 
-// The blocking, in bytes: a band of a is reused while panels of b pass by.
+// The blocking, in bytes: a panel of b stays in the second-level cache while a
+// band of a streams past it from the third.
 const (
-	blockDepth = 2048
-	bandOfA    = 1100 << 10
+	blockDepth = 4096
+	bandOfA    = 8 << 20
 	// From coldFrom on, operands are taken to be out of cache, and are prefetched.
 	coldFrom = 128 << 10
 	// cacheSpan is how much of the second-level cache one operand may count on.
@@ -59,9 +60,6 @@ func (p *product) prepare() {
 	lanes, k := sets[p.c.dtype].Lanes, p.a.cols
 	p.byDots = p.a.consecutive() && k >= 4*lanes && (p.c.cols <= lanes/4 || p.c.rows <= 4 && p.b.down == size && !p.b.consecutive())
 	most := blockDepth >> (2 + p.c.dtype)
-	if p.c.rows <= 64 {
-		most *= 2
-	}
 	if p.a.down == size && !p.a.consecutive() && !crowded(transposedDepth, p.a.step) {
 		most = transposedDepth
 	}
@@ -129,7 +127,7 @@ func (e *Engine) multiplyPrepared(p *product) {
 // second-level cache that they fall into.
 func crowded(lines, stride int) bool { return stride != 0 && lines > cacheSpan/(stride&-stride) }
 
-// multiplyBlock computes a product whose a fits the cache. next, if not nil, is the b of the block that follows.
+// multiplyBlock computes a product of one band and one depth. next, if not nil, is the b of the block that follows.
 func (e *Engine) multiplyBlock(p *product, next *matrix) {
 	set, size := sets[p.c.dtype], p.c.dtype.size()
 	vector := set.Lanes * size
@@ -182,6 +180,9 @@ func panelWidth(set *kernel.Set) int {
 	return 16
 }
 
+// longestCall is the most steps of depth in one call of a kernel, which cannot be preempted.
+const longestCall = 1 << 15
+
 var oneTap = []kernel.Tap{{}}
 
 // tiles covers c with the kernel's tiles. The rows of b, c and d are consecutive.
@@ -212,6 +213,9 @@ func (e *Engine) tiles(p *product, taps []kernel.Tap) {
 			rows := height
 			if t.Repeat = count - done; done < taller {
 				rows, t.Repeat = height+1, taller-done
+			}
+			if steps := t.Depth * t.TapCount; t.Repeat > 1 && int64(t.Repeat)*int64(steps) > longestCall {
+				t.Repeat = max(longestCall/steps, 1)
 			}
 			t.A, t.C = p.a.at(row, 0), p.c.at(row, col)
 			if t.AheadStep = 0; len(e.ahead.walks) > 0 || e.ahead.ofA {

@@ -10059,6 +10059,8 @@ prefetch:
 	PRFM (R22), PLDL2KEEP
 	ADD $128, R3, R22
 	PRFM (R22), PLDL2KEEP
+	ADD $191, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -10208,6 +10210,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -10309,6 +10313,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -10434,6 +10440,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -10583,6 +10591,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -10756,6 +10766,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -11000,6 +11012,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -11276,6 +11290,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -11365,6 +11381,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -11468,6 +11486,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -11585,6 +11605,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -11716,6 +11738,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -11861,6 +11885,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12022,6 +12048,8 @@ tile:
 	MOVD $7, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12197,6 +12225,8 @@ tile:
 	MOVD $8, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12386,6 +12416,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12469,6 +12501,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12561,6 +12595,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12662,6 +12698,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12772,6 +12810,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -12891,6 +12931,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -13021,6 +13063,8 @@ tile:
 	MOVD $7, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -13160,6 +13204,8 @@ tile:
 	MOVD $8, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -13313,6 +13359,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -13424,6 +13472,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -13559,6 +13609,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -13718,6 +13770,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -13901,6 +13955,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -14108,6 +14164,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -14341,6 +14399,8 @@ tile:
 	MOVD $7, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -14598,6 +14658,8 @@ tile:
 	MOVD $8, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -22255,6 +22317,8 @@ prefetch:
 	PRFM (R22), PLDL2KEEP
 	ADD $128, R3, R22
 	PRFM (R22), PLDL2KEEP
+	ADD $191, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -22404,6 +22468,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -22505,6 +22571,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -22630,6 +22698,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -22779,6 +22849,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -22952,6 +23024,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -23196,6 +23270,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $63, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -23472,6 +23548,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -23561,6 +23639,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -23664,6 +23744,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -23781,6 +23863,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -23912,6 +23996,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24057,6 +24143,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24218,6 +24306,8 @@ tile:
 	MOVD $7, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24393,6 +24483,8 @@ tile:
 	MOVD $8, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $31, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24582,6 +24674,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24665,6 +24759,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24757,6 +24853,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24858,6 +24956,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -24968,6 +25068,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25087,6 +25189,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25217,6 +25321,8 @@ tile:
 	MOVD $7, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25356,6 +25462,8 @@ tile:
 	MOVD $8, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25509,6 +25617,8 @@ tile:
 	MOVD $1, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25602,6 +25712,8 @@ tile:
 	MOVD $2, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25707,6 +25819,8 @@ tile:
 	MOVD $3, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25824,6 +25938,8 @@ tile:
 	MOVD $4, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -25953,6 +26069,8 @@ tile:
 	MOVD $5, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -26094,6 +26212,8 @@ tile:
 	MOVD $6, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -26249,6 +26369,8 @@ tile:
 	MOVD $7, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1
@@ -26416,6 +26538,8 @@ tile:
 	MOVD $8, R1
 prefetch:
 	PRFM (R3), PLDL2KEEP
+	ADD $15, R3, R22
+	PRFM (R22), PLDL2KEEP
 	ADD R4<<0, R3, R3
 	ADD $-1, R1, R1
 	CMP $0, R1

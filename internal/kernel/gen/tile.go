@@ -82,6 +82,7 @@ func (t tileWriter) prefetchAddend() {
 	for offset := 0; offset < t.vectors*t.info().vectorBytes; offset += 64 {
 		t.prefetch(at(tap).plus(offset))
 	}
+	t.prefetch(at(tap).plus(t.vectors*t.info().vectorBytes - 1)) // a row that starts inside a line ends in another
 	t.pointAt(tap, at(tap).indexed(bRow, 1))
 	countDown(t, depthLeft, "prefetch")
 	t.info().label("start")
