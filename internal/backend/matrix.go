@@ -30,7 +30,11 @@ func (v *View) matrix() matrix {
 // matrixAt returns the last two axes at a row-major position among the others.
 func (v *View) matrixAt(position int) matrix {
 	m := v.matrix()
-	if m.rows > 0 && m.cols > 0 {
+	switch {
+	case m.rows == 0 || m.cols == 0:
+	case v.rank == 3 && uint(position) < uint(v.dims[0]):
+		m.data = v.advance(position * v.strides[0])
+	default:
 		m.data = v.element(position * m.rows * m.cols)
 	}
 	return m
