@@ -94,8 +94,7 @@ func fit(data []float64) ([]estimate, error) {
 		}
 		return autodiff.Dot(residuals, residuals)
 	}
-	settings := &optimize.Settings{GradientThreshold: 1e-4}
-	best, err := optimize.Minimize(optim.Problem(sumOfSquares), logarithms(guess), settings, &optimize.LBFGS{})
+	best, err := optim.Minimize(optim.Problem(sumOfSquares), logarithms(guess), nil, &optimize.LBFGS{})
 	if err != nil {
 		return nil, err
 	}

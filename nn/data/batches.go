@@ -31,7 +31,8 @@ func DropLast() BatchOption { return func(b *batching) { b.dropLast = true } }
 
 // Shard gives one of several processes its part of each batch. The parts of ranks 0 to ranks-1, in
 // that order, make up the unsharded batch, and their sizes differ by at most one. Every rank gets
-// the same number of batches, so some may be empty.
+// the same number of batches, so some may be empty. With package mpi, use World.Batches, which
+// also tells the optimizer each part's size.
 func Shard(rank, ranks int) BatchOption {
 	return func(b *batching) { b.rank, b.ranks = rank, ranks }
 }

@@ -5,12 +5,9 @@ package bundle
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 
-	"github.com/backtape/backtape/autodiff"
 	"github.com/backtape/backtape/examples/internal/cli"
-	"github.com/backtape/backtape/internal/atomicfile"
 	"github.com/backtape/backtape/nn"
 	"github.com/backtape/backtape/nn/safetensors"
 )
@@ -42,15 +39,7 @@ func Save[Model any](kind Kind, path string, design Design[Model], model Model) 
 	if err != nil {
 		return err
 	}
-	state, err := nn.State(model)
-	if err != nil {
-		return err
-	}
-	file := &safetensors.File{Metadata: map[string]string{string(kind): string(description)}, Tensors: map[string]safetensors.Tensor{}}
-	for key, array := range state {
-		file.Tensors[key] = safetensors.Tensor{Array: array}
-	}
-	return atomicfile.Write(path, func(w io.Writer) error { return safetensors.Write(w, file) })
+	return nn.Save(path, model, nn.Metadata(map[string]string{string(kind): string(description)}))
 }
 
 // Load fills design, a pointer, from a file, and returns its model with the saved weights.
@@ -59,15 +48,11 @@ func Load[Model any](kind Kind, path string, design Design[Model]) (model Model,
 	if err != nil {
 		return model, err
 	}
-	state := map[string]*autodiff.Array{}
-	for key, tensor := range file.Tensors {
-		state[key] = tensor.Array
-	}
 	if err = json.Unmarshal([]byte(file.Metadata[string(kind)]), design); err == nil {
 		model, err = design.Build(0)
 	}
 	if err == nil {
-		err = nn.SetState(model, state)
+		err = nn.SetState(model, file.Arrays())
 	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", path, err)
