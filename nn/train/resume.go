@@ -91,7 +91,7 @@ func readIfPresent(path string) ([]byte, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }() // it was only read
+	defer func() { _ = file.Close() }()                           // it was only read
 	if info, err := file.Stat(); err == nil && info.Size() == 0 { // it only reserves the name
 		return nil, nil
 	}
