@@ -40,12 +40,6 @@ func (v *View) matrixAt(position int) matrix {
 	return m
 }
 
-// view returns m as a View that holds no reference.
-func (m matrix) view() View {
-	size := m.dtype.size()
-	return View{Shape: Shape{2, [MaxRank]int{m.rows, m.cols}}, strides: [MaxRank]int{m.down / size, m.step / size}, data: m.data, DType: m.dtype}
-}
-
 func (m *matrix) at(row, col int) unsafe.Pointer { return unsafe.Add(m.data, row*m.down+col*m.step) }
 
 func (m matrix) transposed() matrix {
