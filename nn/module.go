@@ -16,9 +16,16 @@ type Module interface {
 type Sequential []Module
 
 // Forward runs the layers in order, each in a tape scope named after its type.
-// An error from a layer says which one it was.
+// An error from a layer says which one it was. A MaxPool2D runs before the ReLU
+// that precedes it, which gives the same values and gradients with less work.
 func (s Sequential) Forward(x autodiff.Tensor) autodiff.Tensor {
-	for i, layer := range s {
+	for i := range s {
+		if s.commutesAt(i) {
+			i++
+		} else if s.commutesAt(i - 1) {
+			i--
+		}
+		layer := s[i]
 		if layer == nil {
 			misuse("Sequential", "layer %d is nil", i)
 		}
@@ -28,6 +35,15 @@ func (s Sequential) Forward(x autodiff.Tensor) autodiff.Tensor {
 		})
 	}
 	return x
+}
+
+func (s Sequential) commutesAt(i int) bool {
+	if i < 0 || i+1 >= len(s) {
+		return false
+	}
+	_, first := s[i].(ReLU)
+	_, second := s[i+1].(MaxPool2D)
+	return first && second
 }
 
 func typeName(t reflect.Type) string {

@@ -146,10 +146,20 @@ func (e *Engine) Reshape(v *View, shape *Shape) View {
 	if ok {
 		return *out.Retain()
 	}
-	out = e.rowMajor(v)
+	// A first axis that is innermost and stays, as a batch of images does, is left innermost.
+	from, to := rowMajor, rowMajor
+	if shape.rank > 1 && shape.dims[0] == v.dims[0] && v.spans(0) && v.strides[0] == 1 {
+		from, to = firstAxisLast(v.rank), firstAxisLast(shape.rank)
+	}
+	out = e.inOrder(v, &from)
 	out.Shape = *shape
-	out.pack(&rowMajor)
+	out.pack(&to)
 	return out
+}
+
+func firstAxisLast(rank int) (o order) {
+	copy(o[:rank-1], rowMajor[1:])
+	return o
 }
 
 // asRows returns v as a matrix whose rows are its last axis, with any strides.

@@ -15,7 +15,9 @@ type Gradient struct {
 	// An optimizer can then apply it without the gradient ever being written out.
 	MayFactor bool
 	factored  bool
-	factors   *[2]View // the gradient is factors[0]ᵀ·factors[1]
+	// rightFinite says that factors[1] is known to be finite.
+	rightFinite bool
+	factors     *[2]View // the gradient is factors[0]ᵀ·factors[1]
 }
 
 // Empty reports whether no term has been added.
@@ -118,9 +120,10 @@ func (g *Gradient) addProduct(e *Engine, like *View, a, b matrix) {
 	}
 }
 
-// addOuter adds leftᵀ·right, a sum of outer products of their rows.
-func (g *Gradient) addOuter(e *Engine, like, left, right *View) {
-	if !g.MayFactor || g.set || !left.Pooled() || !right.Pooled() || left.Size() > like.Size() {
+// addOuter adds leftᵀ·right, a sum of outer products of their rows. Each row of
+// witness starts with a weighted sum of that whole row of right.
+func (g *Gradient) addOuter(e *Engine, like, left, right *View, witness matrix) {
+	if !g.MayFactor || g.set || !left.Pooled() || !right.Pooled() || left.Size() > like.Size() || witness.cols == 0 {
 		g.addProduct(e, like, left.matrix().transposed(), right.matrix())
 		return
 	}
@@ -130,13 +133,22 @@ func (g *Gradient) addOuter(e *Engine, like, left, right *View) {
 	g.factors[0], g.factors[1] = *left.Retain(), *right.Retain()
 	g.sum, g.set, g.factored = *like, true, true
 	g.sum.block = nil
+	total := 0.0
+	for row := range witness.rows {
+		total += load(witness.dtype, witness.at(row, 0))
+	}
+	g.rightFinite = total-total == 0
 }
 
 // Finite reports whether the sum holds no NaN or infinity.
 func (g *Gradient) Finite(e *Engine) bool {
-	// No element of a product exceeds the product of the factors' absolute sums.
-	if g.factored && e.totalAbs(&g.factors[0])*e.totalAbs(&g.factors[1]) < math.MaxFloat32/4 {
-		return true
+	if g.factored {
+		// No element of a product exceeds the product of the factors' absolute sums,
+		// nor the left one's times the largest finite number.
+		left := e.totalAbs(&g.factors[0])
+		if left < 0.25 && g.rightFinite || left*e.totalAbs(&g.factors[1]) < math.MaxFloat32/4 {
+			return true
+		}
 	}
 	return e.Finite(g.View(e))
 }

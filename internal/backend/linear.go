@@ -34,7 +34,7 @@ func LinearBackward(f *Frame) {
 		f.Inputs[2].Grad.Add(e, e.SumTo(&g, &f.Inputs[2].Shape))
 	}
 	if weight.Grad != nil {
-		weight.Grad.addOuter(e, weight.View, &g, &f.Saved[0])
+		weight.Grad.addOuter(e, weight.View, &g, &f.Saved[0], f.Output.denseRows())
 	}
 	if x.Grad != nil {
 		x.Grad.addProduct(e, x.View, g.matrix(), weight.matrix())

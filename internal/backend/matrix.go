@@ -17,14 +17,14 @@ type matrix struct {
 // matrix returns the last two axes of v; a vector is one row.
 func (v *View) matrix() matrix {
 	size := v.DType.size()
-	m := matrix{data: v.data, rows: 1, cols: 1, step: size, dtype: v.DType}
+	rows, cols, down, step := 1, 1, 0, size
 	if v.rank > 0 && v.dims[v.rank-1] != 1 {
-		m.cols, m.step = v.dims[v.rank-1], v.strides[v.rank-1]*size
+		cols, step = v.dims[v.rank-1], v.strides[v.rank-1]*size
 	}
 	if v.rank > 1 {
-		m.rows, m.down = v.dims[v.rank-2], v.strides[v.rank-2]*size
+		rows, down = v.dims[v.rank-2], v.strides[v.rank-2]*size
 	}
-	return m
+	return matrix{v.data, rows, cols, down, step, v.DType}
 }
 
 // matrixAt returns the last two axes at a row-major position among the others.

@@ -131,10 +131,11 @@ func (v *View) Pooled() bool { return v.block != nil }
 // owned reports whether v may be overwritten: nothing else sees its storage.
 func (v *View) owned() bool { return v.block != nil && v.block.refs == 1 && v.isDense() }
 
-func (e *Engine) newIn(d DType, shape *Shape, o *order) View {
-	b := e.pool.take(shape.Size() * d.size())
-	v := View{Shape: *shape, DType: d, data: b.data, block: b}
+func (e *Engine) newIn(d DType, shape *Shape, o *order) (v View) {
+	v.Shape, v.DType = *shape, d
 	v.pack(o)
+	v.block = e.pool.take(shape.Size() * d.size())
+	v.data = v.block.data
 	return v
 }
 

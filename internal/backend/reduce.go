@@ -34,6 +34,12 @@ func (e *Engine) Reduce(r Reduction, x *View, axes Axes) View {
 	if x.Size() == 0 {
 		return e.Full(x.DType, &shape, 0)
 	}
+	if n := x.Size(); shape.Size() == 1 && n <= blockVectors*sets[x.DType].Lanes && x.isRowMajor() { // a small loss, without the planning
+		out, size := e.New(x.DType, &shape), x.DType.size()
+		all := matrix{x.data, 1, n, 0, size, x.DType}
+		e.rows(r.along, all, matrix{data: out.data}, all)
+		return out
+	}
 	o := x.order()
 	values := e.inOrder(x, &o)
 	// Each run of reduced axes that are neighbours in memory takes one step.
