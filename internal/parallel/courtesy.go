@@ -14,7 +14,7 @@ type courtesy struct {
 }
 
 const (
-	rivalRest = 10 * time.Millisecond
+	rivalRest = 50 * time.Millisecond
 	// A wait counts as lost when it is this much longer than the caller's own share took.
 	stall = 200 * time.Microsecond
 	// Lost time is forgiven at one part in forgiveness; beyond patience, the team rests.
