@@ -222,14 +222,13 @@ func Dot(xs, ys []Scalar) Scalar {
 func DotConst(xs []Scalar, weights []float64) Scalar {
 	mustMatch("DotConst", len(xs), len(weights))
 	r, ids, slopes := newTerms("DotConst", xs, len(xs))
-	copy(slopes, weights)
-	sum, ids, weights := 0.0, ids[:len(xs)], weights[:len(xs)]
+	sum, ids, slopes, weights := 0.0, ids[:len(xs)], slopes[:len(xs)], weights[:len(xs)]
 	for i := range xs {
 		x := &xs[i]
 		if x.r != r {
 			panic(foreign("DotConst", *x))
 		}
-		ids[i] = x.id
+		ids[i], slopes[i] = x.id, weights[i]
 		sum += x.value * weights[i]
 	}
 	return r.nary(scalarDotConst, len(xs), sum, 0)

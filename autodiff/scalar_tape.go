@@ -140,6 +140,8 @@ func (t *Tape) pushScalar(n scalarNode) Scalar {
 
 // record appends an op whose operands are on r and on other, which must be the same.
 // Its arguments are plain values, as Go would store a Scalar on the stack at every call.
+//
+//go:nosplit
 func (r *recording) record(other *recording, op scalarOp, a, b uint32, value, da, db float64) Scalar {
 	links := linksOf(op, a, b)
 	if r == nil || r != other || uint(r.used) >= uint(len(r.room)) {

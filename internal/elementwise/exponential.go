@@ -20,7 +20,6 @@ func series(z float64, c *[8]float64) float64 {
 }
 
 var (
-	expTerms      = terms(func(i int) float64 { return 1 / factorial(i+2) })
 	atanhTerms    = terms(func(i int) float64 { return 2 / float64(2*i+3) })
 	atanhTermsFar = terms(func(i int) float64 { return 2 / float64(2*i+19) })
 	// sixteenths holds 2^(i/16).
@@ -41,8 +40,9 @@ func exp(x float64) float64 {
 	shifted := float64(x*(16*math.Log2E)) + wholeNumbers
 	n, whole := shifted-wholeNumbers, math.Float64bits(shifted)
 	r := (x - n*(high/16)) - n*((math.Ln2-high)/16)
+	square := r * r
 	scale := math.Float64frombits(math.Float64bits(sixteenths[whole&15]) + whole>>4<<52)
-	return scale + scale*(r+r*r*series(r, &expTerms))
+	return scale + scale*(r+square*((1./2+r*(1./6))+square*((1./24+r*(1./120))+square*(1./720+r*(1./5040)))))
 }
 
 func sigmoid(x float64) float64 {
