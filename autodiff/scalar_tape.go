@@ -235,18 +235,24 @@ func sweepPlain(nodes []scalarNode, adjoints []float64, start int) []scalarNode 
 			g = next
 			continue
 		}
+		// Each case goes straight round again, as taken branches are what this loop waits for.
 		a, b, previous := n.links&idMask, n.links>>idBits&idMask, uint64(start-1+i)
-		if a == previous {
-			next += g * n.da
-		} else {
-			adjoints[a] += g * n.da
-		}
 		if b == previous {
-			next += g * n.db
-		} else if b != 0 {
+			adjoints[a] += g * n.da
+			g = below[i] + g*n.db
+			below[i] = g
+			continue
+		}
+		if b != 0 {
 			adjoints[b] += g * n.db
 		}
-		below[i], g = next, next
+		if a == previous {
+			g = next + g*n.da
+			below[i] = g
+			continue
+		}
+		adjoints[a] += g * n.da
+		g = next
 	}
 	return nil
 }

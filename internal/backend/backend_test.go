@@ -189,9 +189,13 @@ func BenchmarkMatMul(b *testing.B) {
 				e.Draw(&x, &Random{Seed: 1}, Normal, 0, 1)
 				e.Draw(&y, &Random{Seed: 2}, Normal, 0, 1)
 				peak := FMAPeak(d, runtime.GOMAXPROCS(0))
-				for b.Loop() {
+				multiply := func() {
 					product := e.MatMul(&x, &y, &shape)
 					product.Release()
+				}
+				multiply() // fills the pool
+				for b.Loop() {
+					multiply()
 				}
 				rate := 2 * math.Pow(float64(n), 3) * float64(b.N) / float64(b.Elapsed().Nanoseconds())
 				b.ReportMetric(rate, "GFLOP/s")

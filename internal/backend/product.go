@@ -20,8 +20,7 @@ type product struct {
 // The blocking, in bytes: a panel of b stays in the second-level cache while a
 // band of a streams past it from the third.
 const (
-	blockDepth = 4096
-	bandOfA    = 8 << 20
+	bandOfA = 8 << 20
 	// From coldFrom on, operands are taken to be out of cache, and are prefetched.
 	coldFrom = 128 << 10
 	// cacheSpan is how much of the second-level cache one operand may count on.
@@ -30,6 +29,7 @@ const (
 
 // The same, in rows.
 const (
+	blockDepth = 1024
 	// transposedDepth is few enough rows of a transposed a to read in place.
 	transposedDepth = 128
 	// A panel of b is copied when this many rows use it, if it is crowded or else misaligned.
@@ -59,7 +59,7 @@ func (p *product) prepare() {
 	}
 	lanes, k := sets[p.c.dtype].Lanes, p.a.cols
 	p.byDots = p.a.consecutive() && k >= 4*lanes && (p.c.cols <= lanes/4 || p.c.rows <= 4 && p.b.down == size && !p.b.consecutive())
-	most := blockDepth >> (2 + p.c.dtype)
+	most := blockDepth
 	if p.a.down == size && !p.a.consecutive() && !crowded(transposedDepth, p.a.step) {
 		most = transposedDepth
 	}
