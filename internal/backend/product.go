@@ -30,7 +30,7 @@ const (
 // The same, in rows.
 const (
 	blockDepth = 1024
-	// transposedDepth is few enough rows of a transposed a to read in place.
+	// transposedDepth is the least depth that is better than copying a transposed a.
 	transposedDepth = 128
 	// A panel of b is copied when this many rows use it, if it is crowded or else misaligned.
 	packCrowdedFrom, packMisalignedFrom = 32, 192
@@ -61,7 +61,9 @@ func (p *product) prepare() {
 	p.byDots = p.a.consecutive() && k >= 4*lanes && (p.c.cols <= lanes/4 || p.c.rows <= 4 && p.b.down == size && !p.b.consecutive())
 	most := blockDepth
 	if p.a.down == size && !p.a.consecutive() && !crowded(transposedDepth, p.a.step) {
-		most = transposedDepth
+		for most > transposedDepth && (crowded(most, p.a.step) || crowded(most, p.b.down)) { // so as to read both in place
+			most /= 2
+		}
 	}
 	if p.depth = k; k > most {
 		p.depth = ceilDiv(k, ceilDiv(k, most))
