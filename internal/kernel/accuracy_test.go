@@ -18,7 +18,7 @@ const mostULP = 4
 var landmarks = []float64{
 	0x1p-1074, 0x1p-1022, 0x1p-149, 0x1p-126, 0x1p-54, 0x1p-25, math.Ln2 / 4, math.Ln2 / 2, math.Sqrt2 - 1, math.Sqrt2 / 2, 0.75, 1, math.Sqrt2, 2,
 	2.0512154, 6.8383193, 9.2, 10.05, 26.55, 27.2, 40, 126 * math.Ln2, 128 * math.Ln2, 150 * math.Ln2, 1022 * math.Ln2, 1024 * math.Ln2, 1075 * math.Ln2,
-	0x1p20, 0x1p40, math.MaxFloat32, math.MaxFloat64,
+	30, 129 * math.Ln2, 1025 * math.Ln2, 0x1p30, 0x1p60, 0x1p20, 0x1p40, math.MaxFloat32, math.MaxFloat64,
 }
 
 func neighbours[T float](v float64) []T {
@@ -71,27 +71,46 @@ func argumentsFor[T float](f elementwise.Func) (arguments []T) {
 	}
 	return slices.DeleteFunc(arguments, func(x T) bool {
 		v := float64(x)
-		return v == 0 || math.IsInf(v, 0) || f == elementwise.Log && v < 0 || f == elementwise.Log1p && v <= -1 || Declines(f) && math.Abs(v) >= reach[T]()
+		return v == 0 || math.IsInf(v, 0) || !inside(f, v) || Declines(f) && math.Abs(v) >= reach[T]()
 	})
+}
+
+// inside reports whether v is strictly inside f's domain.
+func inside(f elementwise.Func, v float64) bool {
+	switch f {
+	case elementwise.Log:
+		return v > 0
+	case elementwise.Log1p:
+		return v > -1
+	case elementwise.Acosh:
+		return v > 1
+	case elementwise.Asin, elementwise.Acos, elementwise.Atanh:
+		return math.Abs(v) < 1
+	}
+	return true
 }
 
 // A truth is a value rounded to float64, and what the rounding lost in units of spacing.
 type truth struct{ value, spacing, lost float64 }
 
+func spacingAt[T float](v float64) float64 {
+	return max(math.Ldexp(float64(byType[T](0x1p-23, 0x1p-52)), math.Ilogb(max(math.Abs(v), 0x1p-1074))), float64(byType[T](0x1p-149, 0x1p-1074)))
+}
+
 func truthOf[T float](f elementwise.Func, x T) truth {
-	spacingAt := func(v float64) float64 {
-		return max(math.Ldexp(float64(byType[T](0x1p-23, 0x1p-52)), math.Ilogb(max(math.Abs(v), 0x1p-1074))), float64(byType[T](0x1p-149, 0x1p-1074)))
-	}
 	if size[T]() == 4 {
 		v := f.Eval(float64(x), 0)
-		return truth{v, spacingAt(v), 0}
+		return truth{v, spacingAt[T](v), 0}
 	}
-	e := exactFunctions[f](exactly(float64(x)))
+	return truthOfExact[T](exactFunctions[f](exactly(float64(x))))
+}
+
+func truthOfExact[T float](e exact) truth {
 	v := e.rounded()
 	if math.IsInf(v, 0) {
 		return truth{value: v}
 	}
-	return truth{v, spacingAt(v), e.plus(-v).over(spacingAt(v)).rounded()}
+	return truth{v, spacingAt[T](v), e.plus(-v).over(spacingAt[T](v)).rounded()}
 }
 
 func ulpsFrom[T float](want truth, got T) float64 {
@@ -135,6 +154,23 @@ func accuracyTest[T float](f elementwise.Func) func(*testing.T, *Set) {
 	}
 }
 
+func TestHypotIsAccurate(t *testing.T) { onEverySet(t, testHypot[float32], testHypot[float64]) }
+
+func testHypot[T float](t *testing.T, set *Set) {
+	r, x := seeded(), argumentsFor[T](elementwise.Hypot)[:600]
+	y, got := make([]T, len(x)), make([]T, len(x))
+	for i := range y {
+		y[i] = x[i] * T(r.Float64()*math.Exp2(-float64(r.IntN(30)/10*r.IntN(20))))
+	}
+	set.Rows[Forward(elementwise.Hypot)](argsOf(1, len(x), rowOfValues(got), rowOfValues(y), rowOfValues(x)))
+	for i := range x {
+		a, b := exactly(float64(x[i])), exactly(float64(y[i]))
+		if want := truthOfExact[T](a.mul(a).add(b.mul(b)).sqrt()); ulpsFrom(want, got[i]) > mostULP {
+			t.Errorf("Hypot(%v, %v) = %v, want %v", y[i], x[i], got[i], want.value)
+		}
+	}
+}
+
 func TestSpecialArguments(t *testing.T) {
 	onEverySet(t, testSpecialArguments[float32], testSpecialArguments[float64])
 }
@@ -146,8 +182,10 @@ func testSpecialArguments[T float](t *testing.T, set *Set) {
 		for _, v := range specials {
 			arguments = append(arguments, T(v))
 		}
-		if f == elementwise.Log || f == elementwise.Log1p {
-			arguments = append(arguments, -1, -1.5, -1e30, pick[T](f == elementwise.Log, -0x1p-149, -2))
+		for _, v := range []T{-0x1p-149, 0.5, 1, -1, 1.5, -1.5, -2, 1e30, -1e30} {
+			if !inside(f, float64(v)) {
+				arguments = append(arguments, v)
+			}
 		}
 		for i, got := range mapped(set, f, arguments) {
 			want := float64(T(f.Eval(float64(arguments[i]), 0)))

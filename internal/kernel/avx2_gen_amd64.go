@@ -23,6 +23,9 @@ var avx2F32 = Set{
 		4 * elementwise.Minimum:        avx2F32MapMinimum,
 		4*elementwise.Minimum + 1:      avx2F32MapMaximumRule1,
 		4*elementwise.Minimum + 2:      avx2F32MapMaximumRule0,
+		4*elementwise.Atan2 + 1:        avx2F32MapAtan2Rule0,
+		4*elementwise.Atan2 + 2:        avx2F32MapAtan2Rule1,
+		4 * elementwise.Hypot:          avx2F32MapHypot,
 		4*elementwise.Hypot + 1:        avx2F32MapHypotRule0,
 		4*elementwise.Hypot + 2:        avx2F32MapHypotRule0,
 		4 * elementwise.AtLeast:        avx2F32MapMaximum,
@@ -63,12 +66,23 @@ var avx2F32 = Set{
 		4 * elementwise.Cos:            avx2F32MapCos,
 		4*elementwise.Cos + 1:          avx2F32MapCosRule0,
 		4*elementwise.Tan + 1:          avx2F32MapTanRule0,
+		4 * elementwise.Asin:           avx2F32MapAsin,
 		4*elementwise.Asin + 1:         avx2F32MapAsinRule0,
+		4 * elementwise.Acos:           avx2F32MapAcos,
 		4*elementwise.Acos + 1:         avx2F32MapAcosRule0,
+		4 * elementwise.Atan:           avx2F32MapAtan,
 		4*elementwise.Atan + 1:         avx2F32MapAtanRule0,
+		4 * elementwise.Sinh:           avx2F32MapSinh,
+		4*elementwise.Sinh + 1:         avx2F32MapSinhRule0,
+		4 * elementwise.Cosh:           avx2F32MapCosh,
+		4*elementwise.Cosh + 1:         avx2F32MapCoshRule0,
 		4 * elementwise.Tanh:           avx2F32MapTanh,
 		4*elementwise.Tanh + 1:         avx2F32MapTanhRule0,
+		4 * elementwise.Asinh:          avx2F32MapAsinh,
+		4*elementwise.Asinh + 1:        avx2F32MapAsinhRule0,
+		4 * elementwise.Acosh:          avx2F32MapAcosh,
 		4*elementwise.Acosh + 1:        avx2F32MapAcoshRule0,
+		4 * elementwise.Atanh:          avx2F32MapAtanh,
 		4*elementwise.Atanh + 1:        avx2F32MapAtanhRule0,
 		4 * elementwise.Erf:            avx2F32MapErf,
 		4*elementwise.Erf + 1:          avx2F32MapErfRule0,
@@ -173,6 +187,9 @@ func avx2F32MapMaximum(a *Args)
 func avx2F32MapMaximumRule0(a *Args)
 func avx2F32MapMaximumRule1(a *Args)
 func avx2F32MapMinimum(a *Args)
+func avx2F32MapAtan2Rule0(a *Args)
+func avx2F32MapAtan2Rule1(a *Args)
+func avx2F32MapHypot(a *Args)
 func avx2F32MapHypotRule0(a *Args)
 func avx2F32MapAtLeastRule0(a *Args)
 func avx2F32MapAtLeastRule1(a *Args)
@@ -209,12 +226,23 @@ func avx2F32MapSinRule0(a *Args)
 func avx2F32MapCos(a *Args)
 func avx2F32MapCosRule0(a *Args)
 func avx2F32MapTanRule0(a *Args)
+func avx2F32MapAsin(a *Args)
 func avx2F32MapAsinRule0(a *Args)
+func avx2F32MapAcos(a *Args)
 func avx2F32MapAcosRule0(a *Args)
+func avx2F32MapAtan(a *Args)
 func avx2F32MapAtanRule0(a *Args)
+func avx2F32MapSinh(a *Args)
+func avx2F32MapSinhRule0(a *Args)
+func avx2F32MapCosh(a *Args)
+func avx2F32MapCoshRule0(a *Args)
 func avx2F32MapTanh(a *Args)
 func avx2F32MapTanhRule0(a *Args)
+func avx2F32MapAsinh(a *Args)
+func avx2F32MapAsinhRule0(a *Args)
+func avx2F32MapAcosh(a *Args)
 func avx2F32MapAcoshRule0(a *Args)
+func avx2F32MapAtanh(a *Args)
 func avx2F32MapAtanhRule0(a *Args)
 func avx2F32MapErf(a *Args)
 func avx2F32MapErfRule0(a *Args)
@@ -312,6 +340,9 @@ var avx2F64 = Set{
 		4 * elementwise.Minimum:        avx2F64MapMinimum,
 		4*elementwise.Minimum + 1:      avx2F64MapMaximumRule1,
 		4*elementwise.Minimum + 2:      avx2F64MapMaximumRule0,
+		4*elementwise.Atan2 + 1:        avx2F64MapAtan2Rule0,
+		4*elementwise.Atan2 + 2:        avx2F64MapAtan2Rule1,
+		4 * elementwise.Hypot:          avx2F64MapHypot,
 		4*elementwise.Hypot + 1:        avx2F64MapHypotRule0,
 		4*elementwise.Hypot + 2:        avx2F64MapHypotRule0,
 		4 * elementwise.AtLeast:        avx2F64MapMaximum,
@@ -352,12 +383,23 @@ var avx2F64 = Set{
 		4 * elementwise.Cos:            avx2F64MapCos,
 		4*elementwise.Cos + 1:          avx2F64MapCosRule0,
 		4*elementwise.Tan + 1:          avx2F64MapTanRule0,
+		4 * elementwise.Asin:           avx2F64MapAsin,
 		4*elementwise.Asin + 1:         avx2F64MapAsinRule0,
+		4 * elementwise.Acos:           avx2F64MapAcos,
 		4*elementwise.Acos + 1:         avx2F64MapAcosRule0,
+		4 * elementwise.Atan:           avx2F64MapAtan,
 		4*elementwise.Atan + 1:         avx2F64MapAtanRule0,
+		4 * elementwise.Sinh:           avx2F64MapSinh,
+		4*elementwise.Sinh + 1:         avx2F64MapSinhRule0,
+		4 * elementwise.Cosh:           avx2F64MapCosh,
+		4*elementwise.Cosh + 1:         avx2F64MapCoshRule0,
 		4 * elementwise.Tanh:           avx2F64MapTanh,
 		4*elementwise.Tanh + 1:         avx2F64MapTanhRule0,
+		4 * elementwise.Asinh:          avx2F64MapAsinh,
+		4*elementwise.Asinh + 1:        avx2F64MapAsinhRule0,
+		4 * elementwise.Acosh:          avx2F64MapAcosh,
 		4*elementwise.Acosh + 1:        avx2F64MapAcoshRule0,
+		4 * elementwise.Atanh:          avx2F64MapAtanh,
 		4*elementwise.Atanh + 1:        avx2F64MapAtanhRule0,
 		4 * elementwise.Erf:            avx2F64MapErf,
 		4*elementwise.Erf + 1:          avx2F64MapErfRule0,
@@ -462,6 +504,9 @@ func avx2F64MapMaximum(a *Args)
 func avx2F64MapMaximumRule0(a *Args)
 func avx2F64MapMaximumRule1(a *Args)
 func avx2F64MapMinimum(a *Args)
+func avx2F64MapAtan2Rule0(a *Args)
+func avx2F64MapAtan2Rule1(a *Args)
+func avx2F64MapHypot(a *Args)
 func avx2F64MapHypotRule0(a *Args)
 func avx2F64MapAtLeastRule0(a *Args)
 func avx2F64MapAtLeastRule1(a *Args)
@@ -498,12 +543,23 @@ func avx2F64MapSinRule0(a *Args)
 func avx2F64MapCos(a *Args)
 func avx2F64MapCosRule0(a *Args)
 func avx2F64MapTanRule0(a *Args)
+func avx2F64MapAsin(a *Args)
 func avx2F64MapAsinRule0(a *Args)
+func avx2F64MapAcos(a *Args)
 func avx2F64MapAcosRule0(a *Args)
+func avx2F64MapAtan(a *Args)
 func avx2F64MapAtanRule0(a *Args)
+func avx2F64MapSinh(a *Args)
+func avx2F64MapSinhRule0(a *Args)
+func avx2F64MapCosh(a *Args)
+func avx2F64MapCoshRule0(a *Args)
 func avx2F64MapTanh(a *Args)
 func avx2F64MapTanhRule0(a *Args)
+func avx2F64MapAsinh(a *Args)
+func avx2F64MapAsinhRule0(a *Args)
+func avx2F64MapAcosh(a *Args)
 func avx2F64MapAcoshRule0(a *Args)
+func avx2F64MapAtanh(a *Args)
 func avx2F64MapAtanhRule0(a *Args)
 func avx2F64MapErf(a *Args)
 func avx2F64MapErfRule0(a *Args)

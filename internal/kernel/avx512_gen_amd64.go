@@ -23,6 +23,9 @@ var avx512F32 = Set{
 		4 * elementwise.Minimum:        avx512F32MapMinimum,
 		4*elementwise.Minimum + 1:      avx512F32MapMaximumRule1,
 		4*elementwise.Minimum + 2:      avx512F32MapMaximumRule0,
+		4*elementwise.Atan2 + 1:        avx512F32MapAtan2Rule0,
+		4*elementwise.Atan2 + 2:        avx512F32MapAtan2Rule1,
+		4 * elementwise.Hypot:          avx512F32MapHypot,
 		4*elementwise.Hypot + 1:        avx512F32MapHypotRule0,
 		4*elementwise.Hypot + 2:        avx512F32MapHypotRule0,
 		4 * elementwise.AtLeast:        avx512F32MapMaximum,
@@ -63,12 +66,23 @@ var avx512F32 = Set{
 		4 * elementwise.Cos:            avx512F32MapCos,
 		4*elementwise.Cos + 1:          avx512F32MapCosRule0,
 		4*elementwise.Tan + 1:          avx512F32MapTanRule0,
+		4 * elementwise.Asin:           avx512F32MapAsin,
 		4*elementwise.Asin + 1:         avx512F32MapAsinRule0,
+		4 * elementwise.Acos:           avx512F32MapAcos,
 		4*elementwise.Acos + 1:         avx512F32MapAcosRule0,
+		4 * elementwise.Atan:           avx512F32MapAtan,
 		4*elementwise.Atan + 1:         avx512F32MapAtanRule0,
+		4 * elementwise.Sinh:           avx512F32MapSinh,
+		4*elementwise.Sinh + 1:         avx512F32MapSinhRule0,
+		4 * elementwise.Cosh:           avx512F32MapCosh,
+		4*elementwise.Cosh + 1:         avx512F32MapCoshRule0,
 		4 * elementwise.Tanh:           avx512F32MapTanh,
 		4*elementwise.Tanh + 1:         avx512F32MapTanhRule0,
+		4 * elementwise.Asinh:          avx512F32MapAsinh,
+		4*elementwise.Asinh + 1:        avx512F32MapAsinhRule0,
+		4 * elementwise.Acosh:          avx512F32MapAcosh,
 		4*elementwise.Acosh + 1:        avx512F32MapAcoshRule0,
+		4 * elementwise.Atanh:          avx512F32MapAtanh,
 		4*elementwise.Atanh + 1:        avx512F32MapAtanhRule0,
 		4 * elementwise.Erf:            avx512F32MapErf,
 		4*elementwise.Erf + 1:          avx512F32MapErfRule0,
@@ -200,6 +214,9 @@ func avx512F32MapMaximum(a *Args)
 func avx512F32MapMaximumRule0(a *Args)
 func avx512F32MapMaximumRule1(a *Args)
 func avx512F32MapMinimum(a *Args)
+func avx512F32MapAtan2Rule0(a *Args)
+func avx512F32MapAtan2Rule1(a *Args)
+func avx512F32MapHypot(a *Args)
 func avx512F32MapHypotRule0(a *Args)
 func avx512F32MapAtLeastRule0(a *Args)
 func avx512F32MapAtLeastRule1(a *Args)
@@ -236,12 +253,23 @@ func avx512F32MapSinRule0(a *Args)
 func avx512F32MapCos(a *Args)
 func avx512F32MapCosRule0(a *Args)
 func avx512F32MapTanRule0(a *Args)
+func avx512F32MapAsin(a *Args)
 func avx512F32MapAsinRule0(a *Args)
+func avx512F32MapAcos(a *Args)
 func avx512F32MapAcosRule0(a *Args)
+func avx512F32MapAtan(a *Args)
 func avx512F32MapAtanRule0(a *Args)
+func avx512F32MapSinh(a *Args)
+func avx512F32MapSinhRule0(a *Args)
+func avx512F32MapCosh(a *Args)
+func avx512F32MapCoshRule0(a *Args)
 func avx512F32MapTanh(a *Args)
 func avx512F32MapTanhRule0(a *Args)
+func avx512F32MapAsinh(a *Args)
+func avx512F32MapAsinhRule0(a *Args)
+func avx512F32MapAcosh(a *Args)
 func avx512F32MapAcoshRule0(a *Args)
+func avx512F32MapAtanh(a *Args)
 func avx512F32MapAtanhRule0(a *Args)
 func avx512F32MapErf(a *Args)
 func avx512F32MapErfRule0(a *Args)
@@ -362,6 +390,9 @@ var avx512F64 = Set{
 		4 * elementwise.Minimum:        avx512F64MapMinimum,
 		4*elementwise.Minimum + 1:      avx512F64MapMaximumRule1,
 		4*elementwise.Minimum + 2:      avx512F64MapMaximumRule0,
+		4*elementwise.Atan2 + 1:        avx512F64MapAtan2Rule0,
+		4*elementwise.Atan2 + 2:        avx512F64MapAtan2Rule1,
+		4 * elementwise.Hypot:          avx512F64MapHypot,
 		4*elementwise.Hypot + 1:        avx512F64MapHypotRule0,
 		4*elementwise.Hypot + 2:        avx512F64MapHypotRule0,
 		4 * elementwise.AtLeast:        avx512F64MapMaximum,
@@ -402,12 +433,23 @@ var avx512F64 = Set{
 		4 * elementwise.Cos:            avx512F64MapCos,
 		4*elementwise.Cos + 1:          avx512F64MapCosRule0,
 		4*elementwise.Tan + 1:          avx512F64MapTanRule0,
+		4 * elementwise.Asin:           avx512F64MapAsin,
 		4*elementwise.Asin + 1:         avx512F64MapAsinRule0,
+		4 * elementwise.Acos:           avx512F64MapAcos,
 		4*elementwise.Acos + 1:         avx512F64MapAcosRule0,
+		4 * elementwise.Atan:           avx512F64MapAtan,
 		4*elementwise.Atan + 1:         avx512F64MapAtanRule0,
+		4 * elementwise.Sinh:           avx512F64MapSinh,
+		4*elementwise.Sinh + 1:         avx512F64MapSinhRule0,
+		4 * elementwise.Cosh:           avx512F64MapCosh,
+		4*elementwise.Cosh + 1:         avx512F64MapCoshRule0,
 		4 * elementwise.Tanh:           avx512F64MapTanh,
 		4*elementwise.Tanh + 1:         avx512F64MapTanhRule0,
+		4 * elementwise.Asinh:          avx512F64MapAsinh,
+		4*elementwise.Asinh + 1:        avx512F64MapAsinhRule0,
+		4 * elementwise.Acosh:          avx512F64MapAcosh,
 		4*elementwise.Acosh + 1:        avx512F64MapAcoshRule0,
+		4 * elementwise.Atanh:          avx512F64MapAtanh,
 		4*elementwise.Atanh + 1:        avx512F64MapAtanhRule0,
 		4 * elementwise.Erf:            avx512F64MapErf,
 		4*elementwise.Erf + 1:          avx512F64MapErfRule0,
@@ -539,6 +581,9 @@ func avx512F64MapMaximum(a *Args)
 func avx512F64MapMaximumRule0(a *Args)
 func avx512F64MapMaximumRule1(a *Args)
 func avx512F64MapMinimum(a *Args)
+func avx512F64MapAtan2Rule0(a *Args)
+func avx512F64MapAtan2Rule1(a *Args)
+func avx512F64MapHypot(a *Args)
 func avx512F64MapHypotRule0(a *Args)
 func avx512F64MapAtLeastRule0(a *Args)
 func avx512F64MapAtLeastRule1(a *Args)
@@ -575,12 +620,23 @@ func avx512F64MapSinRule0(a *Args)
 func avx512F64MapCos(a *Args)
 func avx512F64MapCosRule0(a *Args)
 func avx512F64MapTanRule0(a *Args)
+func avx512F64MapAsin(a *Args)
 func avx512F64MapAsinRule0(a *Args)
+func avx512F64MapAcos(a *Args)
 func avx512F64MapAcosRule0(a *Args)
+func avx512F64MapAtan(a *Args)
 func avx512F64MapAtanRule0(a *Args)
+func avx512F64MapSinh(a *Args)
+func avx512F64MapSinhRule0(a *Args)
+func avx512F64MapCosh(a *Args)
+func avx512F64MapCoshRule0(a *Args)
 func avx512F64MapTanh(a *Args)
 func avx512F64MapTanhRule0(a *Args)
+func avx512F64MapAsinh(a *Args)
+func avx512F64MapAsinhRule0(a *Args)
+func avx512F64MapAcosh(a *Args)
 func avx512F64MapAcoshRule0(a *Args)
+func avx512F64MapAtanh(a *Args)
 func avx512F64MapAtanhRule0(a *Args)
 func avx512F64MapErf(a *Args)
 func avx512F64MapErfRule0(a *Args)

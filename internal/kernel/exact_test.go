@@ -81,6 +81,17 @@ func (a exact) log() exact {
 	return a.scaled(-n).plus(-1).log1p().add(exactLn2.times(float64(n)))
 }
 
+func (a exact) sqrt() exact { return exact{new(big.Float).Sqrt(a.Float)} }
+
+func (a exact) otherSide() exact { return a.mul(a).times(-1).plus(1).sqrt() }
+
+func (a exact) atan() exact {
+	for range 3 { // each round halves the angle
+		a = a.div(a.mul(a).plus(1).sqrt().plus(1))
+	}
+	return oddSeries(128, a, a.mul(a).times(-1)).scaled(3)
+}
+
 func (a exact) sigmoid() exact { return exactly(1).div(a.times(-1).exp().plus(1)) }
 
 func (a exact) erf() exact {
@@ -116,6 +127,17 @@ func (a exact) sin() exact {
 }
 
 var exactFunctions = map[elementwise.Func]func(exact) exact{
+	elementwise.Atan: exact.atan,
+	elementwise.Asin: func(x exact) exact { return x.div(x.otherSide().plus(1)).atan().scaled(1) },
+	elementwise.Acos: func(x exact) exact { return x.otherSide().div(x.plus(1)).atan().scaled(1) },
+	elementwise.Sinh: func(x exact) exact { return x.expm1().sub(x.times(-1).expm1()).scaled(-1) },
+	elementwise.Cosh: func(x exact) exact { return x.exp().add(x.times(-1).exp()).scaled(-1) },
+	elementwise.Asinh: func(x exact) exact {
+		size := x.times(float64(x.Sign()))
+		return exact.log1p(size.add(x.mul(x).div(x.mul(x).plus(1).sqrt().plus(1)))).times(float64(x.Sign()))
+	},
+	elementwise.Acosh:        func(x exact) exact { return x.add(x.mul(x).plus(-1).sqrt()).log() },
+	elementwise.Atanh:        func(x exact) exact { return exact.log1p(x.scaled(1).div(x.times(-1).plus(1))).scaled(-1) },
 	elementwise.Exp:          exact.exp,
 	elementwise.Expm1:        exact.expm1,
 	elementwise.Log:          exact.log,

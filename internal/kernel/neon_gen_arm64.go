@@ -23,6 +23,9 @@ var neonF32 = Set{
 		4 * elementwise.Minimum:        neonF32MapMinimum,
 		4*elementwise.Minimum + 1:      neonF32MapMaximumRule1,
 		4*elementwise.Minimum + 2:      neonF32MapMaximumRule0,
+		4*elementwise.Atan2 + 1:        neonF32MapAtan2Rule0,
+		4*elementwise.Atan2 + 2:        neonF32MapAtan2Rule1,
+		4 * elementwise.Hypot:          neonF32MapHypot,
 		4*elementwise.Hypot + 1:        neonF32MapHypotRule0,
 		4*elementwise.Hypot + 2:        neonF32MapHypotRule0,
 		4 * elementwise.AtLeast:        neonF32MapMaximum,
@@ -63,12 +66,23 @@ var neonF32 = Set{
 		4 * elementwise.Cos:            neonF32MapCos,
 		4*elementwise.Cos + 1:          neonF32MapCosRule0,
 		4*elementwise.Tan + 1:          neonF32MapTanRule0,
+		4 * elementwise.Asin:           neonF32MapAsin,
 		4*elementwise.Asin + 1:         neonF32MapAsinRule0,
+		4 * elementwise.Acos:           neonF32MapAcos,
 		4*elementwise.Acos + 1:         neonF32MapAcosRule0,
+		4 * elementwise.Atan:           neonF32MapAtan,
 		4*elementwise.Atan + 1:         neonF32MapAtanRule0,
+		4 * elementwise.Sinh:           neonF32MapSinh,
+		4*elementwise.Sinh + 1:         neonF32MapSinhRule0,
+		4 * elementwise.Cosh:           neonF32MapCosh,
+		4*elementwise.Cosh + 1:         neonF32MapCoshRule0,
 		4 * elementwise.Tanh:           neonF32MapTanh,
 		4*elementwise.Tanh + 1:         neonF32MapTanhRule0,
+		4 * elementwise.Asinh:          neonF32MapAsinh,
+		4*elementwise.Asinh + 1:        neonF32MapAsinhRule0,
+		4 * elementwise.Acosh:          neonF32MapAcosh,
 		4*elementwise.Acosh + 1:        neonF32MapAcoshRule0,
+		4 * elementwise.Atanh:          neonF32MapAtanh,
 		4*elementwise.Atanh + 1:        neonF32MapAtanhRule0,
 		4 * elementwise.Erf:            neonF32MapErf,
 		4*elementwise.Erf + 1:          neonF32MapErfRule0,
@@ -189,6 +203,9 @@ func neonF32MapMaximum(a *Args)
 func neonF32MapMaximumRule0(a *Args)
 func neonF32MapMaximumRule1(a *Args)
 func neonF32MapMinimum(a *Args)
+func neonF32MapAtan2Rule0(a *Args)
+func neonF32MapAtan2Rule1(a *Args)
+func neonF32MapHypot(a *Args)
 func neonF32MapHypotRule0(a *Args)
 func neonF32MapAtLeastRule0(a *Args)
 func neonF32MapAtLeastRule1(a *Args)
@@ -225,12 +242,23 @@ func neonF32MapSinRule0(a *Args)
 func neonF32MapCos(a *Args)
 func neonF32MapCosRule0(a *Args)
 func neonF32MapTanRule0(a *Args)
+func neonF32MapAsin(a *Args)
 func neonF32MapAsinRule0(a *Args)
+func neonF32MapAcos(a *Args)
 func neonF32MapAcosRule0(a *Args)
+func neonF32MapAtan(a *Args)
 func neonF32MapAtanRule0(a *Args)
+func neonF32MapSinh(a *Args)
+func neonF32MapSinhRule0(a *Args)
+func neonF32MapCosh(a *Args)
+func neonF32MapCoshRule0(a *Args)
 func neonF32MapTanh(a *Args)
 func neonF32MapTanhRule0(a *Args)
+func neonF32MapAsinh(a *Args)
+func neonF32MapAsinhRule0(a *Args)
+func neonF32MapAcosh(a *Args)
 func neonF32MapAcoshRule0(a *Args)
+func neonF32MapAtanh(a *Args)
 func neonF32MapAtanhRule0(a *Args)
 func neonF32MapErf(a *Args)
 func neonF32MapErfRule0(a *Args)
@@ -342,6 +370,9 @@ var neonF64 = Set{
 		4 * elementwise.Minimum:        neonF64MapMinimum,
 		4*elementwise.Minimum + 1:      neonF64MapMaximumRule1,
 		4*elementwise.Minimum + 2:      neonF64MapMaximumRule0,
+		4*elementwise.Atan2 + 1:        neonF64MapAtan2Rule0,
+		4*elementwise.Atan2 + 2:        neonF64MapAtan2Rule1,
+		4 * elementwise.Hypot:          neonF64MapHypot,
 		4*elementwise.Hypot + 1:        neonF64MapHypotRule0,
 		4*elementwise.Hypot + 2:        neonF64MapHypotRule0,
 		4 * elementwise.AtLeast:        neonF64MapMaximum,
@@ -382,12 +413,23 @@ var neonF64 = Set{
 		4 * elementwise.Cos:            neonF64MapCos,
 		4*elementwise.Cos + 1:          neonF64MapCosRule0,
 		4*elementwise.Tan + 1:          neonF64MapTanRule0,
+		4 * elementwise.Asin:           neonF64MapAsin,
 		4*elementwise.Asin + 1:         neonF64MapAsinRule0,
+		4 * elementwise.Acos:           neonF64MapAcos,
 		4*elementwise.Acos + 1:         neonF64MapAcosRule0,
+		4 * elementwise.Atan:           neonF64MapAtan,
 		4*elementwise.Atan + 1:         neonF64MapAtanRule0,
+		4 * elementwise.Sinh:           neonF64MapSinh,
+		4*elementwise.Sinh + 1:         neonF64MapSinhRule0,
+		4 * elementwise.Cosh:           neonF64MapCosh,
+		4*elementwise.Cosh + 1:         neonF64MapCoshRule0,
 		4 * elementwise.Tanh:           neonF64MapTanh,
 		4*elementwise.Tanh + 1:         neonF64MapTanhRule0,
+		4 * elementwise.Asinh:          neonF64MapAsinh,
+		4*elementwise.Asinh + 1:        neonF64MapAsinhRule0,
+		4 * elementwise.Acosh:          neonF64MapAcosh,
 		4*elementwise.Acosh + 1:        neonF64MapAcoshRule0,
+		4 * elementwise.Atanh:          neonF64MapAtanh,
 		4*elementwise.Atanh + 1:        neonF64MapAtanhRule0,
 		4 * elementwise.Erf:            neonF64MapErf,
 		4*elementwise.Erf + 1:          neonF64MapErfRule0,
@@ -508,6 +550,9 @@ func neonF64MapMaximum(a *Args)
 func neonF64MapMaximumRule0(a *Args)
 func neonF64MapMaximumRule1(a *Args)
 func neonF64MapMinimum(a *Args)
+func neonF64MapAtan2Rule0(a *Args)
+func neonF64MapAtan2Rule1(a *Args)
+func neonF64MapHypot(a *Args)
 func neonF64MapHypotRule0(a *Args)
 func neonF64MapAtLeastRule0(a *Args)
 func neonF64MapAtLeastRule1(a *Args)
@@ -544,12 +589,23 @@ func neonF64MapSinRule0(a *Args)
 func neonF64MapCos(a *Args)
 func neonF64MapCosRule0(a *Args)
 func neonF64MapTanRule0(a *Args)
+func neonF64MapAsin(a *Args)
 func neonF64MapAsinRule0(a *Args)
+func neonF64MapAcos(a *Args)
 func neonF64MapAcosRule0(a *Args)
+func neonF64MapAtan(a *Args)
 func neonF64MapAtanRule0(a *Args)
+func neonF64MapSinh(a *Args)
+func neonF64MapSinhRule0(a *Args)
+func neonF64MapCosh(a *Args)
+func neonF64MapCoshRule0(a *Args)
 func neonF64MapTanh(a *Args)
 func neonF64MapTanhRule0(a *Args)
+func neonF64MapAsinh(a *Args)
+func neonF64MapAsinhRule0(a *Args)
+func neonF64MapAcosh(a *Args)
 func neonF64MapAcoshRule0(a *Args)
+func neonF64MapAtanh(a *Args)
 func neonF64MapAtanhRule0(a *Args)
 func neonF64MapErf(a *Args)
 func neonF64MapErfRule0(a *Args)

@@ -26,6 +26,9 @@ func portableRows[T float]() *Set {
 			4 * elementwise.Minimum:        goMapMinimum[T],
 			4*elementwise.Minimum + 1:      goMapMinimumRule0[T],
 			4*elementwise.Minimum + 2:      goMapMinimumRule1[T],
+			4*elementwise.Atan2 + 1:        goMapAtan2Rule0[T],
+			4*elementwise.Atan2 + 2:        goMapAtan2Rule1[T],
+			4 * elementwise.Hypot:          goMapHypot[T],
 			4*elementwise.Hypot + 1:        goMapHypotRule0[T],
 			4*elementwise.Hypot + 2:        goMapHypotRule1[T],
 			4 * elementwise.AtLeast:        goMapAtLeast[T],
@@ -66,12 +69,23 @@ func portableRows[T float]() *Set {
 			4 * elementwise.Cos:            goMapCos[T],
 			4*elementwise.Cos + 1:          goMapCosRule0[T],
 			4*elementwise.Tan + 1:          goMapTanRule0[T],
+			4 * elementwise.Asin:           goMapAsin[T],
 			4*elementwise.Asin + 1:         goMapAsinRule0[T],
+			4 * elementwise.Acos:           goMapAcos[T],
 			4*elementwise.Acos + 1:         goMapAcosRule0[T],
+			4 * elementwise.Atan:           goMapAtan[T],
 			4*elementwise.Atan + 1:         goMapAtanRule0[T],
+			4 * elementwise.Sinh:           goMapSinh[T],
+			4*elementwise.Sinh + 1:         goMapSinhRule0[T],
+			4 * elementwise.Cosh:           goMapCosh[T],
+			4*elementwise.Cosh + 1:         goMapCoshRule0[T],
 			4 * elementwise.Tanh:           goMapTanh[T],
 			4*elementwise.Tanh + 1:         goMapTanhRule0[T],
+			4 * elementwise.Asinh:          goMapAsinh[T],
+			4*elementwise.Asinh + 1:        goMapAsinhRule0[T],
+			4 * elementwise.Acosh:          goMapAcosh[T],
 			4*elementwise.Acosh + 1:        goMapAcoshRule0[T],
+			4 * elementwise.Atanh:          goMapAtanh[T],
 			4*elementwise.Atanh + 1:        goMapAtanhRule0[T],
 			4 * elementwise.Erf:            goMapErf[T],
 			4*elementwise.Erf + 1:          goMapErfRule0[T],
@@ -373,6 +387,94 @@ func goMapMinimumRule1[T float](a *Args) {
 			v9 := pick(v8 == T(0), T(1), T(0))
 			v10 := pick(v9 == T(0), T(0), v7)
 			*at[T](p0, i*size[T]()) = v10
+		}
+	}
+}
+
+func goMapAtan2Rule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		p3, step3 := rowOf(a, 3, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := *at[T](p3, i*step3)
+			v4 := call(elementwise.Abs, v1)
+			v5 := call(elementwise.Abs, v2)
+			v6 := pick(v4 > v5, v4, v5)
+			v7 := pick(v4 == v4, v6, v4)
+			v8 := pick(v5 < v4, v5, v4)
+			v9 := v8 / v7
+			v10 := v9*v9 + T(1)
+			v11 := T(math.Sqrt(float64(v10)))
+			v12 := T(v11 * v7)
+			v13 := pick(v9 == v9, v12, v7)
+			v14 := pick(v5 == T(math.Inf(1)), v5, v13)
+			v15 := pick(v4 == T(math.Inf(1)), v4, v14)
+			v16 := v2 / v15
+			v17 := v16 / v15
+			v18 := T(v3 * v17)
+			v19 := pick(v3 == T(0), T(0), v18)
+			*at[T](p0, i*size[T]()) = v19
+		}
+	}
+}
+
+func goMapAtan2Rule1[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		p3, step3 := rowOf(a, 3, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := *at[T](p3, i*step3)
+			v4 := T(v1 * T(-1))
+			v5 := call(elementwise.Abs, v1)
+			v6 := call(elementwise.Abs, v2)
+			v7 := pick(v5 > v6, v5, v6)
+			v8 := pick(v5 == v5, v7, v5)
+			v9 := pick(v6 < v5, v6, v5)
+			v10 := v9 / v8
+			v11 := v10*v10 + T(1)
+			v12 := T(math.Sqrt(float64(v11)))
+			v13 := T(v12 * v8)
+			v14 := pick(v10 == v10, v13, v8)
+			v15 := pick(v6 == T(math.Inf(1)), v6, v14)
+			v16 := pick(v5 == T(math.Inf(1)), v5, v15)
+			v17 := v4 / v16
+			v18 := v17 / v16
+			v19 := T(v3 * v18)
+			v20 := pick(v3 == T(0), T(0), v19)
+			*at[T](p0, i*size[T]()) = v20
+		}
+	}
+}
+
+func goMapHypot[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := call(elementwise.Abs, v1)
+			v4 := call(elementwise.Abs, v2)
+			v5 := pick(v3 > v4, v3, v4)
+			v6 := pick(v3 == v3, v5, v3)
+			v7 := pick(v4 < v3, v4, v3)
+			v8 := v7 / v6
+			v9 := v8*v8 + T(1)
+			v10 := T(math.Sqrt(float64(v9)))
+			v11 := T(v10 * v6)
+			v12 := pick(v8 == v8, v11, v6)
+			v13 := pick(v4 == T(math.Inf(1)), v4, v12)
+			v14 := pick(v3 == T(math.Inf(1)), v3, v13)
+			*at[T](p0, i*size[T]()) = v14
 		}
 	}
 }
@@ -977,6 +1079,18 @@ func goMapTanRule0[T float](a *Args) {
 	}
 }
 
+func goMapAsin[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Asin, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
 func goMapAsinRule0[T float](a *Args) {
 	for row := range a.Rows {
 		p0, _ := rowOf(a, 0, row)
@@ -993,6 +1107,18 @@ func goMapAsinRule0[T float](a *Args) {
 			v8 := T(v2 * v7)
 			v9 := pick(v2 == T(0), T(0), v8)
 			*at[T](p0, i*size[T]()) = v9
+		}
+	}
+}
+
+func goMapAcos[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Acos, v1)
+			*at[T](p0, i*size[T]()) = v2
 		}
 	}
 }
@@ -1017,6 +1143,18 @@ func goMapAcosRule0[T float](a *Args) {
 	}
 }
 
+func goMapAtan[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Atan, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
 func goMapAtanRule0[T float](a *Args) {
 	for row := range a.Rows {
 		p0, _ := rowOf(a, 0, row)
@@ -1031,6 +1169,62 @@ func goMapAtanRule0[T float](a *Args) {
 			v6 := T(v2 * v5)
 			v7 := pick(v2 == T(0), T(0), v6)
 			*at[T](p0, i*size[T]()) = v7
+		}
+	}
+}
+
+func goMapSinh[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Sinh, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
+func goMapSinhRule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := call(elementwise.Cosh, v1)
+			v4 := T(v2 * v3)
+			v5 := pick(v2 == T(0), T(0), v4)
+			*at[T](p0, i*size[T]()) = v5
+		}
+	}
+}
+
+func goMapCosh[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Cosh, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
+func goMapCoshRule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := call(elementwise.Sinh, v1)
+			v4 := T(v2 * v3)
+			v5 := pick(v2 == T(0), T(0), v4)
+			*at[T](p0, i*size[T]()) = v5
 		}
 	}
 }
@@ -1065,6 +1259,58 @@ func goMapTanhRule0[T float](a *Args) {
 	}
 }
 
+func goMapAsinh[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Asinh, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
+func goMapAsinhRule0[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		p2, step2 := rowOf(a, 2, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := *at[T](p2, i*step2)
+			v3 := call(elementwise.Abs, v1)
+			v4 := call(elementwise.Abs, T(1))
+			v5 := pick(v3 > v4, v3, v4)
+			v6 := pick(v3 == v3, v5, v3)
+			v7 := pick(v4 < v3, v4, v3)
+			v8 := v7 / v6
+			v9 := v8*v8 + T(1)
+			v10 := T(math.Sqrt(float64(v9)))
+			v11 := T(v10 * v6)
+			v12 := pick(v8 == v8, v11, v6)
+			v13 := pick(v4 == T(math.Inf(1)), v4, v12)
+			v14 := pick(v3 == T(math.Inf(1)), v3, v13)
+			v15 := T(1) / v14
+			v16 := T(v2 * v15)
+			v17 := pick(v2 == T(0), T(0), v16)
+			*at[T](p0, i*size[T]()) = v17
+		}
+	}
+}
+
+func goMapAcosh[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Acosh, v1)
+			*at[T](p0, i*size[T]()) = v2
+		}
+	}
+}
+
 func goMapAcoshRule0[T float](a *Args) {
 	for row := range a.Rows {
 		p0, _ := rowOf(a, 0, row)
@@ -1082,6 +1328,18 @@ func goMapAcoshRule0[T float](a *Args) {
 			v9 := T(v2 * v8)
 			v10 := pick(v2 == T(0), T(0), v9)
 			*at[T](p0, i*size[T]()) = v10
+		}
+	}
+}
+
+func goMapAtanh[T float](a *Args) {
+	for row := range a.Rows {
+		p0, _ := rowOf(a, 0, row)
+		p1, step1 := rowOf(a, 1, row)
+		for i := range a.Cols {
+			v1 := *at[T](p1, i*step1)
+			v2 := call(elementwise.Atanh, v1)
+			*at[T](p0, i*size[T]()) = v2
 		}
 	}
 }

@@ -1,6 +1,10 @@
 package main
 
-import "math"
+import (
+	"math"
+
+	"github.com/backtape/backtape/internal/elementwise"
+)
 
 func sin(x vec) vec { return sinAfterQuarterTurns(abs(x), 0).with(opXor, x.with(opAnd, x.p.signBit())) }
 func cos(x vec) vec { return sinAfterQuarterTurns(abs(x), 1) }
@@ -38,4 +42,37 @@ func sinAfterQuarterTurns(x vec, turns float64) vec {
 	sign := quadrant.shiftLeft(p.target.bits-2).with(opAnd, p.signBit())
 	result := parity.ifEqual(one, sine, cosine).with(opXor, sign)
 	return x.ifLess(p.byType(0x1p20, 0x1p40), result, p.num(math.NaN()))
+}
+
+// angle returns atan(y/x) for y and x that are not negative, and not both 0 or both huge.
+func angle(y, x vec) vec {
+	p := x.p
+	low, high := y.ifLess(x, y, x), y.ifLess(x, x, y)
+	// Past an eighth of a half turn, measure from the diagonal, to keep the series short.
+	edge := high.mul(p.num(math.Sqrt2 - 1))
+	t := edge.ifLess(low, low.sub(high), low).div(edge.ifLess(low, low.add(high), high))
+	square := t.mul(t)
+	r := t.mul(square).fma(polynomial(square, choose(p, 8, 20), func(i int) float64 { return -alternating(i) / float64(2*i+3) }), t)
+	quarter := p.halfPi()
+	r = edge.ifLess(low, r.add(p.num(quarter[1]/2)).add(p.num(quarter[0]/2)), r)
+	return y.ifLess(x, r, p.num(quarter[0]).sub(r))
+}
+
+// otherSide returns √(1 − x²).
+func otherSide(x vec) vec { return negativeAbs(x).fma(abs(x), x.p.num(1)).with(opSqrt) }
+
+func atan(x vec) vec { return withSignOf(angle(abs(x), x.p.num(1)), x) }
+func asin(x vec) vec { return withSignOf(angle(abs(x), otherSide(x)), x) }
+
+func acos(x vec) vec {
+	acute := angle(otherSide(x), abs(x))
+	return x.ifLess(x.p.num(0), x.p.num(math.Pi).sub(acute), acute)
+}
+
+// hypot takes magnitudes.
+func hypot(x, y vec) vec {
+	infinity, high := x.p.num(math.Inf(1)), x.apply(elementwise.Maximum, y)
+	ratio := x.atMost(y).div(high)
+	length := ratio.ifNaN(high, ratio.fma(ratio, x.p.num(1)).with(opSqrt).mul(high))
+	return x.ifEqual(infinity, x, y.ifEqual(infinity, y, length))
 }
