@@ -58,29 +58,13 @@ var generators = map[string]func(r *rand.Rand, size func(small, big int) int) op
 	"Conv2D": func(r *rand.Rand, size func(int, int) int) opCase {
 		w, kernel, x := randomWindow(r, size)
 		groups, in, out := pick(r, 1, 1, 2, 3), pick(r, 1, size(2, 9), size(2, 60)), pick(r, 1, size(2, 9), size(2, 40))
-		x[1] = in * groups
-		return opCase{
-			name: fmt.Sprint(w, groups), shapes: [][]int{x, {out * groups, in, kernel[0], kernel[1]}, {out * groups}},
-			run: func(x []tensor) tensor { return Conv2D(x[0], x[1], x[2], w, groups) },
-			plain: func(x []tensor) tensor {
-				g := w.geometry("", kernel, groups)
-				slide("", &g, x[0])
-				return plainConv(x[0], x[1], g).Add(x[2].Reshape(-1, 1, 1))
-			},
-		}
+		return convCase(w, kernel, x, groups, in, out)
 	},
 	"ConvTranspose2D": func(r *rand.Rand, size func(int, int) int) opCase {
 		w, kernel, x := randomWindow(r, size)
 		groups, in, out, extra := pick(r, 1, 2), size(2, 20), size(2, 9), [2]int{r.IntN(w.Stride[0]), r.IntN(w.Stride[1])}
-		x[1], w.Padding = in*groups, [2]int{min(w.Padding[0], (kernel[0]-1)/2), min(w.Padding[1], (kernel[1]-1)/2)}
-		run := func(x []tensor) tensor { return ConvTranspose2D(x[0], x[1], x[2], w, groups, extra) }
-		return opCase{name: fmt.Sprint(w, groups, extra), shapes: [][]int{x, {in * groups, out, kernel[0], kernel[1]}, {out * groups}}, run: run,
-			plain: func(x []tensor) tensor {
-				images := x[0].Tape().Var(autodiff.Zeros(x[0].DType(), run(x).Shape()...))
-				g := w.geometry("", kernel, groups)
-				g.Out = [2]int(x[0].Shape()[2:])
-				return autodiff.Differentiate(plainConv(images, x[1], g).Mul(x[0]).Sum(), images)[0].Add(x[2].Reshape(-1, 1, 1))
-			}}
+		w.Padding = [2]int{min(w.Padding[0], (kernel[0]-1)/2), min(w.Padding[1], (kernel[1]-1)/2)}
+		return convTransposeCase(w, kernel, x, groups, in, out, extra)
 	},
 	"Pool": func(r *rand.Rand, size func(int, int) int) opCase {
 		w, kernel, x := randomWindow(r, size)
@@ -88,7 +72,7 @@ var generators = map[string]func(r *rand.Rand, size func(small, big int) int) op
 		if r.IntN(2) == 0 { // windows that cover each pixel once
 			w, x = Window{}, []int{pick(r, 1, size(3, 40)), size(2, 40), kernel[0] * size(2, 5), kernel[1] * size(2, 5)}
 		}
-		return opCase{name: fmt.Sprint(w, kernel), shapes: [][]int{x}, run: func(x []tensor) tensor { return MaxPool2D(x[0], kernel, w).Add(AvgPool2D(x[0], kernel, w)) }}
+		return poolCase(w, kernel, x)
 	},
 	"Attention": func(r *rand.Rand, size func(int, int) int) opCase {
 		batch, heads, queries, keys, causal := size(2, 3), size(2, 3), pick(r, 1, size(4, 140)), size(4, 160), r.IntN(2) == 0
@@ -130,6 +114,35 @@ var generators = map[string]func(r *rand.Rand, size func(small, big int) int) op
 	},
 }
 
+func convCase(w Window, kernel [2]int, x []int, groups, in, out int) opCase {
+	x[1] = in * groups
+	return opCase{
+		name: fmt.Sprint(w, groups), shapes: [][]int{x, {out * groups, in, kernel[0], kernel[1]}, {out * groups}},
+		run: func(x []tensor) tensor { return Conv2D(x[0], x[1], x[2], w, groups) },
+		plain: func(x []tensor) tensor {
+			g := w.geometry("", kernel, groups)
+			slide("", &g, x[0])
+			return plainConv(x[0], x[1], g).Add(x[2].Reshape(-1, 1, 1))
+		},
+	}
+}
+
+func convTransposeCase(w Window, kernel [2]int, x []int, groups, in, out int, extra [2]int) opCase {
+	x[1] = in * groups
+	run := func(x []tensor) tensor { return ConvTranspose2D(x[0], x[1], x[2], w, groups, extra) }
+	return opCase{name: fmt.Sprint(w, groups, extra), shapes: [][]int{x, {in * groups, out, kernel[0], kernel[1]}, {out * groups}}, run: run,
+		plain: func(x []tensor) tensor {
+			images := x[0].Tape().Var(autodiff.Zeros(x[0].DType(), run(x).Shape()...))
+			g := w.geometry("", kernel, groups)
+			g.Out = [2]int(x[0].Shape()[2:])
+			return autodiff.Differentiate(plainConv(images, x[1], g).Mul(x[0]).Sum(), images)[0].Add(x[2].Reshape(-1, 1, 1))
+		}}
+}
+
+func poolCase(w Window, kernel [2]int, x []int) opCase {
+	return opCase{name: fmt.Sprint(w, kernel), shapes: [][]int{x}, run: func(x []tensor) tensor { return MaxPool2D(x[0], kernel, w).Add(AvgPool2D(x[0], kernel, w)) }}
+}
+
 func randomWindow(r *rand.Rand, size func(int, int) int) (w Window, kernel [2]int, x []int) {
 	x = []int{pick(r, 1, size(2, 20), size(2, 40)), size(2, 9), 0, 0}
 	for i := range 2 {
@@ -140,9 +153,9 @@ func randomWindow(r *rand.Rand, size func(int, int) int) (w Window, kernel [2]in
 }
 
 func plainConv(x, weight tensor, g backend.Geometry) tensor {
-	batch, positions := x.Dim(0), g.Out[0]*g.Out[1]
-	columns := patches(x, g, 0).Permute(0, 1, 4, 2, 3).Reshape(batch, g.Groups, -1, positions)
-	return weight.Reshape(g.Groups, weight.Dim(0)/g.Groups, -1).MatMul(columns).Reshape(batch, -1, g.Out[0], g.Out[1])
+	batch, positions, depth := x.Dim(0), g.Out[0]*g.Out[1], weight.Dim(1)*g.Size[0]*g.Size[1]
+	columns := patches(x, g, 0).Permute(0, 1, 4, 2, 3).Reshape(batch, g.Groups, depth, positions)
+	return weight.Reshape(g.Groups, weight.Dim(0)/g.Groups, depth).MatMul(columns).Reshape(batch, weight.Dim(0), g.Out[0], g.Out[1])
 }
 
 func eachCase(t *testing.T, count int, big bool, check func(t *testing.T, c opCase, inputs []*autodiff.Array)) {
@@ -159,19 +172,31 @@ func eachCase(t *testing.T, count int, big bool, check func(t *testing.T, c opCa
 					}
 					return 1 + r.IntN(small)
 				})
-				var inputs []*autodiff.Array
-				for _, shape := range c.shapes {
-					inputs = append(inputs, autodiff.RandomNormal(r, autodiff.Float64, 0, 1, shape...))
-				}
+				inputs := randomInputs(r, c)
 				t.Run(fmt.Sprint(seed, c.shapes, c.name), func(t *testing.T) { check(t, c, inputs) })
 			}
 		})
 	}
 }
 
+// poison is a NaN whose two halves are float32 NaNs.
+var poison = math.Float64frombits(0x7fffffff_7fffffff)
+
+// usedTape returns a tape whose small blocks hold NaN in either type, so that reading what was never written shows.
+func usedTape(options ...autodiff.Option) *autodiff.Tape {
+	tape := autodiff.NewTape(options...)
+	for size := 8; size <= 1<<12; size += max(size/8, 8) {
+		for range 2 {
+			tape.Full(autodiff.Float64, poison, 1).Pad(0, 0, size-1, poison)
+		}
+	}
+	tape.Reset()
+	return tape
+}
+
 // evaluate returns f's value and the gradients of a fixed projection of it.
 func evaluate(f func([]tensor) tensor, inputs []*autodiff.Array, dtype autodiff.DType, recorded bool) (results [][]float64) {
-	tape := autodiff.NewTape()
+	tape := usedTape()
 	var x []tensor
 	for _, a := range inputs {
 		x = append(x, tape.Var(a.Cast(dtype)))
@@ -205,6 +230,35 @@ func agree(t *testing.T, what string, want, got []float64, tolerance float64) {
 	}
 }
 
+func randomInputs(r *rand.Rand, c opCase) (inputs []*autodiff.Array) {
+	for _, shape := range c.shapes {
+		inputs = append(inputs, autodiff.RandomNormal(r, autodiff.Float64, 0, 1, shape...))
+	}
+	return inputs
+}
+
+func infer(f func([]tensor) tensor, inputs []*autodiff.Array) []float64 {
+	tape := usedTape(autodiff.Inference())
+	var x []tensor
+	for _, a := range inputs {
+		x = append(x, tape.Const(a))
+	}
+	return f(x).Float64s()
+}
+
+func matchPlainForm(t *testing.T, c opCase, inputs []*autodiff.Array) {
+	if c.plain == nil {
+		c.plain = c.run
+	}
+	want := evaluate(c.plain, inputs, autodiff.Float64, true)
+	for dtype, tolerance := range map[autodiff.DType]float64{autodiff.Float32: 2e-5, autodiff.Float64: 1e-12} {
+		for i, got := range evaluate(c.run, inputs, dtype, false) {
+			agree(t, fmt.Sprint(dtype, " result ", i), want[i], got, tolerance)
+		}
+	}
+	agree(t, "inference", want[len(inputs)], infer(c.run, inputs), 1e-12)
+}
+
 func TestKernelsMatchPlainForms(t *testing.T) {
 	// Differentiate runs the plain forms; compare their values as it does.
 	var current *testing.T
@@ -220,21 +274,7 @@ func TestKernelsMatchPlainForms(t *testing.T) {
 	for _, big := range []bool{false, true} {
 		eachCase(t, 24, big, func(t *testing.T, c opCase, inputs []*autodiff.Array) {
 			current = t
-			if c.plain == nil {
-				c.plain = c.run
-			}
-			want := evaluate(c.plain, inputs, autodiff.Float64, true)
-			for dtype, tolerance := range map[autodiff.DType]float64{autodiff.Float32: 2e-5, autodiff.Float64: 1e-12} {
-				for i, got := range evaluate(c.run, inputs, dtype, false) {
-					agree(t, fmt.Sprint(dtype, " result ", i), want[i], got, tolerance)
-				}
-			}
-			tape := autodiff.NewTape(autodiff.Inference())
-			var x []tensor
-			for _, a := range inputs {
-				x = append(x, tape.Const(a))
-			}
-			agree(t, "inference", want[len(inputs)], c.run(x).Float64s(), 1e-12)
+			matchPlainForm(t, c, inputs)
 		})
 	}
 }

@@ -27,6 +27,9 @@ var (
 // MaxPool2D returns the largest value of each window of x [batch, channels,
 // height, width], or NaN if there is one. The first of equal values gets the gradient.
 func MaxPool2D(x autodiff.Tensor, size [2]int, w Window) autodiff.Tensor {
+	if float64(size[0])*float64(size[1]) > backend.LargestWindow {
+		panic(errorf("MaxPool2D", "a window of size %v has more than %d pixels; use Max over the axes", size, backend.LargestWindow))
+	}
 	return pool(maxPoolOp, x, size, w)
 }
 

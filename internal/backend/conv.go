@@ -29,7 +29,7 @@ func newConvolution(f *Frame, images, weights *View) *convolution {
 
 func (c *convolution) taps() int { return c.Size[0] * c.Size[1] }
 
-// rowWork is the work of one row of y, for one group.
+// rowWork is the work of one row of y, for one group. Tiles of fewer than four rows are no faster.
 func (c *convolution) rowWork() float64 {
 	return float64(max(c.filters, 4)*c.channels*c.taps()) * float64(c.Out[1]*c.batch*c.dtype.size()) * workPerMultiply
 }
@@ -56,6 +56,7 @@ func Conv(f *Frame) {
 	f.SetOutput(c.correlate(f.Engine, f.Inputs[0].View, f.Inputs[2].View))
 }
 
+// correlate returns y. Neighbouring groups share a list of taps, which matters when they are many and small.
 func (c *convolution) correlate(e *Engine, x, biases *View) View {
 	const chunk = 2048 // elements of a run, so that a single row is still shared among threads
 	out := c.images(e, c.Groups*c.filters, c.Out)
@@ -131,14 +132,17 @@ func ConvImages(f *Frame) {
 	}
 }
 
-// mirrored returns the convolution from y to x, if there is one that multiplies little padding.
+// mirrored returns the convolution from y to x, if there is one that spends
+// at most an eighth of its work on columns that y lacks.
 func (c *convolution) mirrored() (*convolution, bool) {
 	g := c.Geometry
 	g.In, g.Out = c.Out, c.In
 	for i := range 2 {
 		g.Padding[i] = c.Dilation[i]*(c.Size[i]-1) - c.Padding[i]
 	}
-	if c.Stride != [2]int{1, 1} || min(g.Padding[0], g.Padding[1]) < 0 || 8*c.Out[1] < 7*c.In[1] || c.channels == 0 {
+	// Output padding adds columns to x that lie past the mirror's padding.
+	covers := c.Out[1]+g.Padding[1] == c.In[1]+c.Padding[1]
+	if c.Stride != [2]int{1, 1} || min(g.Padding[0], g.Padding[1]) < 0 || !covers || 8*c.Out[1] < 7*c.In[1] || c.channels == 0 {
 		return nil, false
 	}
 	mirror := &convolution{windowOf(g, c.dtype, c.batch), c.filters, c.channels, c.weights.transposed(), -c.tapStride, c.groupStride}
@@ -148,7 +152,7 @@ func (c *convolution) mirrored() (*convolution, bool) {
 
 // scatter adds what each tap gives to each row of x.
 func (c *convolution) scatter(e *Engine, gradient *View) View {
-	const band = 48 // channels
+	const band = 48 // channels at a time: whole tiles, whose sums stay in cache
 	out := c.images(e, c.channels*c.Groups, c.In)
 	if out.Size() == 0 {
 		return out
@@ -181,6 +185,7 @@ func (c *convolution) scatter(e *Engine, gradient *View) View {
 	return out
 }
 
+// addRow adds to one spread row of x what every row of y that reads it gives back.
 func (c *convolution) addRow(h *Engine, spread, weights, y matrix, row, group int) {
 	h.taps = h.taps[:0]
 	for i := range c.Size[0] {

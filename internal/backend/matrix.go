@@ -89,6 +89,9 @@ func (e *Engine) scratch(d DType, rows, cols int) (matrix, *block) {
 	if down%512 == 0 { // such rows would crowd into a few sets of the cache
 		down += cacheLine
 	}
+	if float64(rows)*float64(down) > maxBytes { // padded rows can outgrow the view that they copy
+		failf("%d rows of %d values are more scratch space than can be addressed", rows, cols)
+	}
 	b := e.pool.take(rows * down)
 	return matrix{b.data, rows, cols, down, d.size(), d}, b
 }

@@ -10,7 +10,10 @@ import (
 
 // Pooling takes images, and its Ints are a Geometry. Every window holds at least one pixel.
 
-// MaxPool computes the largest value of each window.
+// LargestWindow is the most taps that MaxPool takes. It saves their numbers as elements, which may be float32.
+const LargestWindow = 1 << 24
+
+// MaxPool computes the largest value of each window, four taps to a pass.
 func MaxPool(f *Frame) {
 	p := newPooling(f)
 	choices := p.images(f.Engine, p.channels, p.Out)
@@ -116,7 +119,8 @@ func (p *pooling) eachBand(e *Engine, rows, scratchRows int, run func(h *Engine,
 	if p.batch == 0 || p.channels == 0 {
 		return
 	}
-	bytes, band := p.spreadLength()*p.dtype.size(), 24<<10
+	const scratchBytes = 24 << 10 // most of a first-level cache
+	bytes, band := p.spreadLength()*p.dtype.size(), scratchBytes
 	if p.tiled { // no scratch is used, and fewer calls are faster
 		band *= 4
 	}

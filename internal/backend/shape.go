@@ -13,6 +13,9 @@ const MaxRank = 8
 // maxElements keeps every byte offset within an int, and within what Go can allocate.
 const maxElements = min(math.MaxInt/16, 1<<36)
 
+// maxBytes is the storage of the largest float64 view.
+const maxBytes = 8 * maxElements
+
 // Shape is the lengths of up to MaxRank axes. Shapes compare with ==.
 type Shape struct {
 	rank int
