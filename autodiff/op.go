@@ -50,12 +50,14 @@ func (op *Op) ApplyWith(settings Settings, inputs ...Tensor) Tensor {
 	f := t.openCall(op.Name, nodes)
 	f.Ints, f.Floats = append(f.Ints[:0], settings.Ints...), append(f.Floats[:0], settings.Floats...)
 	f.Training = tracked && t.recording()
+	defer f.Discard()
 	t.runCall(op.Name, op.Forward)
 	if !f.HasOutput {
 		panic(errorf(op.Name, "Forward did not call Output"))
 	}
+	f.HasOutput = false // the node takes it, even if a Debug tape then panics
 	n := t.record(op, f.Output, nodes...)
-	n.floats, n.saved = append(n.floats, f.Floats...), append(n.saved, f.Saved...)
+	n.floats, n.saved, f.Saved = append(n.floats, f.Floats...), append(n.saved, f.Saved...), f.Saved[:0]
 	return n.with(f.Ints...)
 }
 

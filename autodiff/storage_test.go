@@ -25,9 +25,8 @@ func doubling(forward, backward func()) *autodiff.Op {
 	return &autodiff.Op{
 		Name: "Doubling",
 		Forward: func(c *autodiff.Call) {
-			in := c.Input(0)
-			forward() // after Output, a panic would leave that block to the garbage collector
-			out := c.Output(c.Shape(0)...)
+			in, out := c.Input(0), c.Output(c.Shape(0)...)
+			forward()
 			for i, v := range in {
 				out[i] = 2 * v
 			}

@@ -9,7 +9,7 @@ type Frame struct {
 	Ints   []int
 	Floats []float64
 	// The forward call uses SetOutput. If Training is set, it may append to Saved
-	// what the backward call will need. The caller releases both.
+	// what the backward call will need. The caller takes both, or calls Discard.
 	Output    View
 	HasOutput bool
 	Saved     []View
@@ -28,6 +28,16 @@ type Input struct {
 
 // SetOutput gives the call its result.
 func (f *Frame) SetOutput(v View) { f.Output, f.HasOutput = v, true }
+
+// Discard releases what a forward call made and its caller has not taken.
+func (f *Frame) Discard() {
+	if f.HasOutput {
+		f.Output.Release()
+	}
+	for i := range f.Saved {
+		f.Saved[i].Release()
+	}
+}
 
 // keep saves v for the backward call, or releases it if there will be none.
 func (f *Frame) keep(v View) {
