@@ -68,6 +68,7 @@ type mapping struct {
 }
 
 func trace(op string, f func(x Tensor) Tensor, at *Array, options []Option) mapping {
+	need(op, "the function", f != nil)
 	t := NewTape(options...)
 	t.mustRecord(op)
 	x := t.input(at.view(op), true).tensor()

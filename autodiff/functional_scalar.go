@@ -41,11 +41,18 @@ func Hessian(f func(x []Scalar) Scalar, at []float64, options ...Option) *mat.Sy
 	return TensorHessian(toNumber(f), NewArray(at), options...).SymDense()
 }
 
+// toNumber and toVector keep a nil function nil, for trace to refuse.
 func toNumber(f func(x []Scalar) Scalar) func(Tensor) Tensor {
+	if f == nil {
+		return nil
+	}
 	return toVector(func(x []Scalar) []Scalar { return []Scalar{f(x)} })
 }
 
 func toVector(f func(x []Scalar) []Scalar) func(Tensor) Tensor {
+	if f == nil {
+		return nil
+	}
 	return func(x Tensor) Tensor {
 		if y := f(x.Scalars()); len(y) > 0 {
 			return Pack(y)

@@ -207,3 +207,9 @@ func ExampleTensorJacobian() {
 	// [[0.25 -0.25]
 	//  [-0.25 0.25]]
 }
+
+func TestANilFunctionIsRefused(t *testing.T) {
+	refuses(t, func() { autodiff.Gradient(nil, list{1}) }, "Gradient", "nil")
+	refuses(t, func() { autodiff.Jacobian(nil, list{1}) }, "Jacobian", "nil")
+	refuses(t, func() { autodiff.TensorHessian(nil, vectorOf(1)) }, "Hessian", "nil")
+}

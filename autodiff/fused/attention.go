@@ -72,7 +72,9 @@ func plainAttention(a autodiff.Applied) tensor {
 // AttentionWith is Attention in ordinary ops. It writes out the weights, as [batch, heads,
 // queries, keys], and passes them through adjust, such as dropout, before it uses them.
 func AttentionWith(adjust func(weights autodiff.Tensor) autodiff.Tensor, q, k, v autodiff.Tensor, heads int, mask autodiff.Tensor, causal bool) autodiff.Tensor {
-	checkQKV(q, k, v)
+	if checkQKV(q, k, v); adjust == nil {
+		panic(errorf("AttentionWith", "the function is nil"))
+	}
 	t, dtype, queries, keys, width := q.Tape(), q.DType(), q.Dim(1), k.Dim(1), q.Dim(2)
 	checkHeads(q, width, keys, heads, mask)
 	byHead := func(x tensor) tensor { return x.Reshape(x.Dim(0), x.Dim(1), heads, width/heads).Transpose(1, 2) }
