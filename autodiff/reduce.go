@@ -244,6 +244,7 @@ func (r Reducer) Norm(axes ...int) Tensor {
 		return t.leaf(Reducer{x: x}.reduce(backend.SumSquares, chosen), false).tensor().Sqrt()
 	}
 	return r.record(&normOp, chosen, t.compute(func() Tensor {
+		// From safeFrom on, the squares that underflow are too small to matter.
 		norm, safeFrom := length(r.x), [...]float64{Float32: 0x1p-40, Float64: 0x1p-450}[r.x.DType()]
 		if t.engine.Finite(&norm.n.value) && norm.withConstant(ew.Less, safeFrom).Sum().Item() == 0 {
 			return norm

@@ -70,7 +70,7 @@ func ConvTranspose2D(x, weight, bias autodiff.Tensor, w Window, groups int, outp
 	for i, extra := range outputPadding {
 		g.Out[i] = x.Dim(2 + i)
 		extent := int64(g.Out[i]-1)*int64(g.Stride[i]) - int64(2*g.Padding[i]) + int64(g.Dilation[i])*int64(g.Size[i]-1) + int64(extra) + 1
-		if extra < 0 || extra >= max(g.Stride[i], g.Dilation[i]) || extent < 1 || extent > 1<<30 {
+		if extra < 0 || extra >= max(g.Stride[i], g.Dilation[i]) || extent < 1 || extent > largestExtent {
 			panic(errorf(op, "an input of shape %v with %+v and output padding %v gives no valid image; output padding must be below the stride or the dilation", x.Shape(), w, outputPadding))
 		}
 		g.In[i] = int(extent)

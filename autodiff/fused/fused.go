@@ -3,8 +3,9 @@
 //
 // Each is an [autodiff.Op] with its own kernels for the value and the first
 // derivative, and a plain form in ordinary ops that gives the higher derivatives
-// and that tests compare it with. They follow PyTorch's conventions. An optional
-// Tensor may be the zero value. Wrong shapes panic with an *autodiff.Error.
+// and that tests compare it with. The convolutions need none, being each other's
+// derivatives. All follow PyTorch's conventions. An optional Tensor may be the
+// zero value. Wrong shapes panic with an *autodiff.Error.
 package fused
 
 import (

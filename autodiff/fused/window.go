@@ -10,8 +10,8 @@ import (
 // stride or dilation of 0 means 1, except that pooling's stride is then its size.
 type Window struct{ Stride, Padding, Dilation [2]int }
 
-// largestSetting keeps the arithmetic on a window's settings from overflowing.
-const largestSetting = 1 << 14
+// These limits keep the arithmetic on a window's settings and an image's side within 32 bits.
+const largestSetting, largestExtent = 1 << 14, 1 << 30
 
 // geometry checks a window's settings, and leaves the images' extents unset.
 func (w Window) geometry(op string, size [2]int, groups int) backend.Geometry {

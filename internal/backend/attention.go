@@ -98,7 +98,7 @@ func (a *attention) blockHeight() int {
 	return 48
 }
 
-// visible returns how many keys the queries before end need.
+// visible returns how many keys the queries before end need, rounded up to whole vectors.
 func (a *attention) visible(end int) int {
 	if !a.causal {
 		return a.keys
@@ -173,14 +173,19 @@ func AttentionBackward(f *Frame) {
 	gradient := e.withConsecutiveRows(f.OutputGrad)
 	defer gradient.Release()
 	var results []View
-	for _, in := range f.Inputs[:len(f.Inputs)-(len(f.Inputs)+1)%2] {
+	inputs := f.Inputs
+	if a.masked {
+		inputs = inputs[:len(inputs)-1]
+	}
+	for _, in := range inputs {
 		results = append(results, e.New(in.DType, &in.Shape))
 	}
 	parts := thirds(&results[0])
 	if !packedQKV(f) {
 		parts = [3]View(results)
 	}
-	a.eachHead(e, 2.5, func(h *Engine, scores matrix, head int) {
+	const cost = 5. / 2 // five products, to the forward pass's two
+	a.eachHead(e, cost, func(h *Engine, scores matrix, head int) {
 		a.backward(h, scores, head, a.of(&gradient, head), a.of(&parts[0], head), a.of(&parts[1], head), a.of(&parts[2], head))
 	})
 	for i := range results {

@@ -22,7 +22,7 @@ func onEverySet(t *testing.T, count int, check func(t *testing.T, e *Engine, d D
 	}
 	for _, sets = range kernel.Supported() {
 		for _, d := range []DType{Float32, Float64} {
-			t.Run(fmt.Sprint(InstructionSet(), 32<<d), func(t *testing.T) {
+			t.Run(fmt.Sprint(sets[d].Name, 32<<d), func(t *testing.T) {
 				e := new(Engine)
 				for seed := 0; seed < count && !t.Failed(); seed++ {
 					check(t, e, d, rand.New(rand.NewPCG(uint64(seed), 1)))

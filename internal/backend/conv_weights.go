@@ -42,20 +42,32 @@ func ConvWeights(f *Frame) {
 	f.SetOutput(total.Permute(3, 0, 1, 2))
 }
 
+// The sizes of patches and of partial sums.
+const (
+	// turnedBytes is a patch of y, transposed for the tiles; dotsBytes is a patch of both x and y.
+	turnedBytes, dotsBytes = 128 << 10, 640 << 10
+	// A dot product is long enough to repay its final sum, and short enough not to drift.
+	shortestDot, longestDot = 1024, 8192
+	// The partial sums are few, and together hold about partialElements at most.
+	mostParts, partialElements = 16, 64 << 10
+)
+
 // partials returns [parts, channels·taps, groups·filters].
 func (s *weightSums) partials(e *Engine) View {
 	lanes, size := sets[s.dtype].Lanes, s.dtype.size()
 	s.byTiles = s.filters >= 2*lanes && s.channels >= 3
 	band := min(max(4*lanes, 32), s.filters)
-	positions := min(max(640<<10/((band+s.channels)*size), 1024), 8192)
+	positions := min(max(dotsBytes/((band+s.channels)*size), shortestDot), longestDot)
 	if s.byTiles {
-		positions = 128 << 10 / (band * size)
+		positions = turnedBytes / (band * size)
 	}
 	across := ceilDiv(s.y.cols, positions)
 	down := min(roundUp(ceilDiv(s.Out[0], max(positions/s.y.cols, 1)), 2), s.Out[0])
 	bands, length := ceilDiv(s.filters, band), ceilDiv(s.y.cols, across)
-	parts := min(down*across, max(64<<10/(s.channels*s.taps()*s.Groups*s.filters), 1+bands*s.Groups%2), 16)
-	parts -= parts % 2 * min(parts-1, 1) // an even number shares out evenly
+	// An even number of tasks shares out evenly.
+	fewest := 1 + bands*s.Groups%2
+	parts := min(down*across, max(partialElements/(s.channels*s.taps()*s.Groups*s.filters), fewest), mostParts)
+	parts = max(parts-parts%2, 1)
 
 	partials := e.newOf(s.dtype, parts, s.channels*s.taps(), s.Groups*s.filters)
 	e.split(parts*s.Groups*bands, s.rowWork()*float64(s.Out[0])/float64(parts*bands), func(h *Engine, from, to int) {

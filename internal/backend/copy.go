@@ -181,8 +181,8 @@ func (e *Engine) consecutiveRows(v *View) View {
 	return e.rowMajor(&rows)
 }
 
-// Float64s returns v's values in row-major order, in v's own storage if they are
-// there so. They last until the view that comes with them is released.
+// Float64s returns v's values in row-major order, in v's own storage if that needs
+// no copy. They last until the view that comes with them is released.
 func (e *Engine) Float64s(v *View) ([]float64, View) {
 	var held View
 	if v.DType == Float64 {

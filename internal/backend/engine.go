@@ -18,9 +18,6 @@ var sets = func() [2]*kernel.Set {
 	return chosen
 }()
 
-// InstructionSet names the kernels in use.
-func InstructionSet() string { return sets[Float32].Name }
-
 // Engine runs operations for one goroutine. The zero value is ready. It holds
 // the storage pool, and the arguments of kernels and jobs so that a call
 // allocates nothing.
@@ -122,7 +119,8 @@ func (e *Engine) split(n int, work float64, run func(h *Engine, from, to int)) {
 		}
 		return
 	}
-	e.ranges = rangeJob{e, n, min(tasksFor(n, work, threads), 8*threads), run}
+	const tasksPerThread = 8 // each task sets up its own scratch
+	e.ranges = rangeJob{e, n, min(tasksFor(n, work, threads), tasksPerThread*threads), run}
 	e.start(&e.ranges, e.ranges.tasks, threads)
 	e.ranges.run = nil
 }

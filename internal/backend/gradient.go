@@ -49,9 +49,6 @@ func (g *Gradient) View(e *Engine) *View {
 	return &g.sum
 }
 
-// Like returns a view with the sum's shape and type, whose values are not to be read.
-func (g *Gradient) Like() *View { return &g.sum }
-
 func (g *Gradient) productInto(c *View) product {
 	return product{c: c.matrix(), a: g.factors[0].matrix().transposed(), b: g.factors[1].matrix(), alpha: 1, byRows: true}
 }
@@ -121,7 +118,8 @@ func (g *Gradient) addProduct(e *Engine, like *View, a, b matrix) {
 }
 
 // addOuter adds leftᵀ·right, a sum of outer products of their rows. Each row of
-// witness starts with a weighted sum of that whole row of right.
+// witness starts with a weighted sum of that whole row of right, so it is finite
+// only if the row is. That spares Finite a pass over right.
 func (g *Gradient) addOuter(e *Engine, like, left, right *View, witness matrix) {
 	if !g.MayFactor || g.set || !left.Pooled() || !right.Pooled() || left.Size() > like.Size() || witness.cols == 0 {
 		g.addProduct(e, like, left.matrix().transposed(), right.matrix())
@@ -144,7 +142,7 @@ func (g *Gradient) addOuter(e *Engine, like, left, right *View, witness matrix) 
 func (g *Gradient) Finite(e *Engine) bool {
 	if g.factored {
 		// No element of a product exceeds the product of the factors' absolute sums,
-		// nor the left one's times the largest finite number.
+		// nor the left one's times the largest finite number. A quarter leaves room for rounding.
 		left := e.totalAbs(&g.factors[0])
 		if left < 0.25 && g.rightFinite || left*e.totalAbs(&g.factors[1]) < math.MaxFloat32/4 {
 			return true

@@ -32,6 +32,7 @@ func LayerNormBackward(f *Frame) {
 		result = e.New(d, &f.Output.Shape)
 	}
 	// Each band of rows has its own sums for the weight and the bias, and a row of zeros.
+	// Bands have at least 64 rows, to repay that, and there are about 256 at most.
 	bands := ceilDiv(x.rows, max(64, x.rows/256))
 	partials := e.newOf(d, bands, 3, x.cols)
 	dx, sums, centre := result.denseRows(), partials.denseRows(), f.Floats[0]

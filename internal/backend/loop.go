@@ -28,10 +28,13 @@ type loop struct {
 	}
 }
 
+// usualGrain is whole cache lines and whole vectors of either type.
+const usualGrain = 256
+
 // plan sets up e.loop for views that broadcast to the first one's shape.
 func (e *Engine) plan(views ...*View) *loop {
 	l, first := &e.loop, views[0]
-	l.owner, l.dtype, l.operands, l.size, l.grain = e, first.DType, len(views), first.Size(), 256
+	l.owner, l.dtype, l.operands, l.size, l.grain = e, first.DType, len(views), first.Size(), usualGrain
 	l.rank, l.dims[0] = 1, 1
 	if l.planFlat(views) {
 		return l

@@ -34,7 +34,7 @@ func (e *Engine) multiplyBatch(c View, a, b *View) {
 	between := func(v *View) int { return v.strides[last-2] * v.DType.size() }
 	each := func(h *Engine, from, to int) {
 		for i := from; i < to; {
-			// Along the last batch axis, only the addresses change.
+			// Along the last batch axis, only the addresses change, so small products are prepared once.
 			p, end := at(i), min(to, roundUp(i+1, c.dims[last-2]))
 			small := p.work() < leastShare && p.a.cols > 0 && p.c.cols > 1
 			if small {
@@ -47,10 +47,12 @@ func (e *Engine) multiplyBatch(c View, a, b *View) {
 			h.multiply(&p)
 		}
 	}
-	if work := first.work(); count < 16 && work > mostPerTask {
+	// A few large products would share out unevenly, so the threads divide each one.
+	const few, setupWork = 16, 4096
+	if work := first.work(); count < few && work > mostPerTask {
 		each(e, 0, count)
 	} else {
-		e.split(count, work+4096, each)
+		e.split(count, work+setupWork, each)
 	}
 }
 

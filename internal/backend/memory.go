@@ -62,7 +62,7 @@ type block struct {
 // pool keeps free blocks by size class, last in first out, so that the block
 // handed out is the one most likely to be in cache.
 type pool struct {
-	free   [4 * 44]*block
+	free   [4 * 44]*block // four classes to a doubling, with room to spare past maxBytes
 	rounds int
 }
 
@@ -119,7 +119,7 @@ func (v *View) Retain() *View {
 	return v
 }
 
-// Release drops the reference that came with v or from Retain. Again, it does nothing.
+// Release drops the reference that came with v or from Retain. A second Release does nothing.
 func (v *View) Release() {
 	v.block.release()
 	v.block = nil

@@ -77,7 +77,7 @@ func (e *Engine) Reduce(r Reduction, x *View, axes Axes) View {
 	return values
 }
 
-// squared releases v.
+// squared returns the squares of v, and releases v.
 func (e *Engine) squared(v *View) View {
 	defer v.Release()
 	return e.Apply(elementwise.Square, &v.Shape, v)

@@ -3,7 +3,7 @@
 // threads and calls the kernels. It knows nothing of tapes.
 //
 // No result depends on the number of threads: how a sum is divided follows from
-// the shapes alone.
+// the shapes and strides alone.
 package backend
 
 import (

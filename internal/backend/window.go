@@ -14,14 +14,16 @@ type Geometry struct {
 
 // Ints returns g as an op's settings.
 func (g *Geometry) Ints() []int {
-	ints := make([]int, 0, 13)
+	ints := make([]int, 0, 2*geometryPairs+1)
 	for _, pair := range g.pairs() {
 		ints = append(ints, pair[0], pair[1])
 	}
 	return append(ints, g.Groups)
 }
 
-func (g *Geometry) pairs() [6]*[2]int {
+const geometryPairs = 6
+
+func (g *Geometry) pairs() [geometryPairs]*[2]int {
 	return [...]*[2]int{&g.In, &g.Out, &g.Size, &g.Stride, &g.Padding, &g.Dilation}
 }
 
@@ -30,7 +32,7 @@ func GeometryOf(ints []int) (g Geometry) {
 	for i, pair := range g.pairs() {
 		*pair = [2]int(ints[2*i:])
 	}
-	g.Groups = ints[12]
+	g.Groups = ints[2*geometryPairs]
 	return g
 }
 
@@ -118,11 +120,15 @@ func (w *window) eachPhase(images, spread *View, visit func(plain, spread View))
 	}
 }
 
-// spread writes images, in any layout, as spread rows.
+// spread writes images, in any layout, as spread rows. It fills generous borders first, and the pixels then overwrite the excess.
 func (w *window) spread(e *Engine, dst matrix, images *View, padding float64) {
 	whole := w.asImages(dst, images.dims[1])
 	if border := ceilDiv(w.Padding[1], w.Stride[1]); border > 0 { // no phase has more padding than this at its start
-		tail := min(border+1-1/w.Stride[1], w.phaseWidth)
+		tail := border
+		if w.Stride[1] > 1 { // rounding the phases up to one width can add a column
+			tail++
+		}
+		tail = min(tail, w.phaseWidth)
 		for start := 0; start < whole.dims[3]; start += w.phaseWidth {
 			head, end := whole.Slice(3, start, min(border, w.phaseWidth), 1), whole.Slice(3, start+w.phaseWidth-tail, tail, 1)
 			e.Fill(&head, padding)
@@ -132,10 +138,14 @@ func (w *window) spread(e *Engine, dst matrix, images *View, padding float64) {
 	w.eachPhase(images, &whole, func(plain, spread View) { e.Copy(&spread, &plain) })
 }
 
+// unspread is the reverse of spread, for one row of channels. It drops the padding.
 func (w *window) unspread(e *Engine, dst, spread matrix) {
 	images, whole := w.asImages(dst, dst.rows), w.asImages(spread, dst.rows)
 	w.eachPhase(&images, &whole, func(plain, spread View) { e.Copy(&plain, &spread) })
 }
+
+// spreadBytes is how much to spread at once, so that borders and pixels meet in the first-level cache.
+const spreadBytes = 32 << 10
 
 // spreadAll returns all of x as spread rows, and the block to release, which may be nil.
 func (w *window) spreadAll(e *Engine, x *View) (matrix, *block) {
@@ -150,7 +160,7 @@ func (w *window) spreadAll(e *Engine, x *View) (matrix, *block) {
 	defer images.Release()
 	spread, held := e.scratch(w.dtype, w.In[0]*channels, w.spreadLength())
 	e.split(w.In[0]*min(channels, 1), float64(2*channels*spread.down), func(h *Engine, from, to int) {
-		for height := max(32<<10/(channels*spread.down), 1); from < to; from += height {
+		for height := max(spreadBytes/(channels*spread.down), 1); from < to; from += height {
 			rows := images.Slice(2, from, min(height, to-from), 1)
 			w.spread(h, spread.rowRange(from*channels, (from+rows.dims[2])*channels), &rows, 0)
 		}
