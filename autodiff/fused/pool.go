@@ -12,8 +12,13 @@ var (
 	maxPoolOp = &autodiff.Op{
 		Name: "MaxPool2D", Forward: kernel(backend.MaxPool), Backward: kernel(backend.MaxPoolBackward),
 		Plain: func(a autodiff.Applied) tensor {
-			windows := patches(a.Input(0), backend.GeometryOf(a.Settings().Ints), math.Inf(-1))
-			return windows.Gather(-1, windows.ArgMax(-1)).Squeeze(-1)
+			g := backend.GeometryOf(a.Settings().Ints)
+			windows := patches(a.Input(0), g, math.Inf(-1))
+			chosen := windows.ArgMax(-1)
+			for i := range chosen { // padding ties with −Inf, and must lose
+				chosen[i] = max(chosen[i], g.FirstPixel(0, i/g.Out[1]%g.Out[0])*g.Size[1]+g.FirstPixel(1, i%g.Out[1]))
+			}
+			return windows.Gather(-1, chosen).Squeeze(-1)
 		},
 	}
 	sumPoolOp = &autodiff.Op{

@@ -2,7 +2,9 @@ package fused
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -76,5 +78,16 @@ func TestWindowsTooLargeToComputeAreRefused(t *testing.T) {
 		if err := autodiff.Try(mistake); err == nil || !strings.Contains(err.Error(), phrase) {
 			t.Errorf("got %v, want an error with %q", err, phrase)
 		}
+	}
+}
+
+func TestMaxPoolNeverGivesItsGradientToPadding(t *testing.T) {
+	for _, dtype := range []autodiff.DType{autodiff.Float32, autodiff.Float64} {
+		x := autodiff.NewTape().Var(autodiff.Full(dtype, math.Inf(-1), 2, 1, 3, 3))
+		y := MaxPool2D(x, [2]int{3, 3}, Window{Stride: [2]int{2, 2}, Padding: [2]int{1, 1}}).Sum()
+		y.Backward()
+		want := slices.Repeat([]float64{1, 1, 0, 1, 1, 0, 0, 0, 0}, 2) // each window's first pixel
+		agree(t, "Backward", want, x.Grad().Float64s(), 0)
+		agree(t, "Differentiate", want, autodiff.Differentiate(y, x)[0].Float64s(), 0)
 	}
 }

@@ -19,7 +19,7 @@ func MaxPool(f *Frame) {
 	choices := p.images(f.Engine, p.channels, p.Out)
 	chosen := runs(&choices)
 	p.forward(f, math.Inf(-1), func(h *Engine, best matrix, taps []poolTap, at, count int) {
-		operands := [6]matrix{best, p.outputs(chosen, at, count)}
+		operands, firstTap := [6]matrix{best, p.outputs(chosen, at, count)}, taps[0].number
 		for id := kernel.MaxPool; len(taps) > 0; id, taps = kernel.MaxPoolMore, taps[min(4, len(taps)):] {
 			for i := range 4 { // a repeated tap changes nothing
 				tap := &taps[min(i, len(taps)-1)]
@@ -28,8 +28,21 @@ func MaxPool(f *Frame) {
 			}
 			h.rows(id, best, operands[:]...)
 		}
+		if f.Training && p.Padding[1] > 0 {
+			p.passOverPadding(h, operands[1], firstTap)
+		}
 	})
 	f.keep(choices)
+}
+
+// passOverPadding moves to the window's first pixel any choice of the padding before it, which ties with −Inf.
+func (p *pooling) passOverPadding(h *Engine, chosen matrix, firstTap int) {
+	least := matrix{data: unsafe.Pointer(&h.cells)}
+	for col := 0; col < p.Out[1] && p.FirstPixel(1, col) > 0; col++ {
+		store(p.dtype, least.data, float64(firstTap+p.FirstPixel(1, col)))
+		own := chosen.colRange(col*p.batch, (col+1)*p.batch)
+		h.rows(kernel.Forward(elementwise.Maximum), own, own, own, least)
+	}
 }
 
 // MaxPoolBackward is the gradient of MaxPool.

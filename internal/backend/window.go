@@ -36,6 +36,11 @@ func GeometryOf(ints []int) (g Geometry) {
 	return g
 }
 
+// FirstPixel returns the first row of a window, or column for axis 1, that is not padding, given the output's.
+func (g *Geometry) FirstPixel(axis, out int) int {
+	return ceilDiv(max(g.Padding[axis]-out*g.Stride[axis], 0), g.Dilation[axis])
+}
+
 // window is a Geometry for a batch.
 //
 // A spread row is one channel's row with its padding, dealt into one phase for
