@@ -105,6 +105,26 @@ func TestMatMulInEveryLayout(t *testing.T) {
 	})
 }
 
+func TestMatMulOverSeveralBatchAxes(t *testing.T) {
+	onEverySet(t, 50, func(t *testing.T, e *Engine, d DType, r *rand.Rand) {
+		outer, inner, m, n, k := 1+r.IntN(4), 1+r.IntN(9), r.IntN(12), r.IntN(20), r.IntN(70)
+		orOne := func(length int) int { return []int{length, length, 1}[r.IntN(3)] }
+		a, b := randomView(r, d, orOne(outer), orOne(inner), m, k), randomView(r, d, orOne(outer), orOne(inner), k, n)
+		shape := ShapeOf(outer, inner, m, n)
+		aShape, bShape, want := shape.With(3, k), shape.With(2, k), make([]float64, shape.Size())
+		wideA, wideB := a.BroadcastTo(&aShape), b.BroadcastTo(&bShape)
+		left, right := valuesOf(&wideA), valuesOf(&wideB)
+		for i := range want {
+			for j := range k {
+				want[i] += left[i/n*k+j] * right[(i/n/m*k+j)*n+i%n]
+			}
+		}
+		got := e.MatMul(&a, &b, &shape)
+		expect(t, want, &got, "%v %v by %v %v", a.Shape, a.strides, b.Shape, b.strides)
+		got.Release()
+	})
+}
+
 func TestCopyAndReshapeInEveryLayout(t *testing.T) {
 	onEverySet(t, 100, func(t *testing.T, e *Engine, d DType, r *rand.Rand) {
 		dims := randomDims(r, 30000)
