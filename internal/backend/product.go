@@ -30,6 +30,8 @@ const (
 // The same, in rows.
 const (
 	blockDepth = 1024
+	// Prefetching needs a second tile to ride on, and one of some depth.
+	tallestTile, prefetchDepth = 12, 32
 	// transposedDepth is the least depth that is better than copying a transposed a.
 	transposedDepth = 128
 	// A panel of b is copied when this many rows use it, if it is crowded or else misaligned.
@@ -136,7 +138,7 @@ func (e *Engine) multiplyBlock(p *product, next *matrix) {
 	packA := p.a.down == size && p.c.cols >= 8*set.Lanes && crowded(p.a.cols, p.a.step)
 	misaligned := (int(uintptr(p.b.data))|p.b.down)&(vector-1) != 0
 	packB := !p.b.consecutive() || p.c.rows >= packMisalignedFrom && misaligned || p.c.rows >= packCrowdedFrom && crowded(p.b.rows, p.b.down)
-	cold := p.c.rows > 12 && p.b.rows >= 32 && (next != nil || p.b.rows*max(p.b.cols, p.a.rows)*size >= coldFrom)
+	cold := p.c.rows > tallestTile && p.b.rows >= prefetchDepth && (next != nil || p.b.rows*max(p.b.cols, p.a.rows)*size >= coldFrom)
 	if !packA && !packB && !cold {
 		e.tiles(p, nil)
 		return

@@ -1,5 +1,12 @@
 package backend
 
+const (
+	halveFrom     = 128     // the least depth that repays adding two halves
+	cachedWeights = 4 << 20 // the most bytes of weights that partly stay with a core from step to step
+	readCost      = 16      // of bringing in a row of a or a column of b, in elements of c
+	largestCell   = 64 * mostPerTask
+)
+
 // productJob shares a product among threads, as a grid of cells over c.
 type productJob struct {
 	product
@@ -52,8 +59,8 @@ func (e *Engine) multiply(p *product) {
 func (p *product) halvesWell() bool {
 	k, size := p.a.cols, p.c.dtype.size()
 	overBatch := p.a.down == size && !p.a.consecutive() && k > max(p.c.rows, p.c.cols)
-	overWeights := k >= 4*p.c.rows && p.b.rows*p.b.cols*size <= 4<<20
-	return p.b.consecutive() && !p.byDots && !p.byRows && k >= 128 && (overBatch || overWeights)
+	overWeights := k >= 4*p.c.rows && p.b.rows*p.b.cols*size <= cachedWeights
+	return p.b.consecutive() && !p.byDots && !p.byRows && k >= halveFrom && (overBatch || overWeights)
 }
 
 func (e *Engine) multiplyInHalves(p *product) {
@@ -91,9 +98,9 @@ func (e *Engine) shareProduct(p, second *product, run func(*Engine, *productJob,
 	for across := 1; across <= min(cells, grains); across++ {
 		down := min(cells/across, p.c.rows)
 		height, width := float64(ceilDiv(p.c.rows, down)), float64(min(ceilDiv(grains, across)*j.grain, p.c.cols))
-		cost := height*width + 16*(height+width)
+		cost := height*width + readCost*(height+width)
 		if p.byRows {
-			cost = height*width + 16*height*float64(across*across)
+			cost = height*width + readCost*height*float64(across*across)
 		}
 		if across == 1 || cost < least {
 			j.down, j.across, least = down, across, cost
@@ -101,7 +108,7 @@ func (e *Engine) shareProduct(p, second *product, run func(*Engine, *productJob,
 	}
 	j.columnsFirst = j.across > j.down
 	// Smaller cells let a fast core help a slow one.
-	for work/float64(j.down*j.across) > 64*mostPerTask && p.c.cols/j.across >= 8*j.grain {
+	for work/float64(j.down*j.across) > largestCell && p.c.cols/j.across >= 8*j.grain {
 		j.across *= 2
 	}
 	e.start(j, j.halves*j.down*j.across, threads)
