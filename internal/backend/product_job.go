@@ -4,6 +4,7 @@ const (
 	halveFrom     = 128     // the least depth that repays adding two halves
 	cachedWeights = 4 << 20 // the most bytes of weights that partly stay with a core from step to step
 	readCost      = 16      // of bringing in a row of a or a column of b, in elements of c
+	narrowestCell = 1024    // columns; each cell reads its rows of a from memory again
 	largestCell   = 64 * mostPerTask
 )
 
@@ -108,7 +109,7 @@ func (e *Engine) shareProduct(p, second *product, run func(*Engine, *productJob,
 	}
 	j.columnsFirst = j.across > j.down
 	// Smaller cells let a fast core help a slow one.
-	for work/float64(j.down*j.across) > largestCell && p.c.cols/j.across >= 8*j.grain {
+	for work/float64(j.down*j.across) > largestCell && p.c.cols/j.across >= 2*narrowestCell {
 		j.across *= 2
 	}
 	e.start(j, j.halves*j.down*j.across, threads)
