@@ -109,7 +109,7 @@ func (t *Tape) sweep(nodes, scalars int) {
 		}
 		t.propagate(n)
 		if t.debug {
-			t.examineGradients(n)
+			t.examineInputsOf(n.graphNode())
 		} else if !n.keepGrad {
 			n.grad.Clear()
 			n.gradDropped = true

@@ -66,10 +66,6 @@ func (t *Tape) gradientNaN(g GraphNode) *Error {
 	return errorf(g.Op(), "the first NaN, in the backward pass of the op recorded at %s", site)
 }
 
-func (t *Tape) examineGradients(n *node) { t.examineInputsOf(n.graphNode()) }
-
-func (t *Tape) examineAdjoints(id uint32) { t.examineInputsOf(t.scalarAt(id).graphNode()) }
-
 func (t *Tape) examineInputsOf(g GraphNode) {
 	g.eachInput(func(in GraphNode) {
 		if n := in.tensor.n; n != nil && !n.grad.Empty() && t.hasNaN(n.grad.View(t.engine)) ||

@@ -213,7 +213,7 @@ func (t *Tape) sweepScalars(from, to int) {
 			}
 		}
 		if to = start; t.debug {
-			t.examineAdjoints(uint32(start))
+			t.examineInputsOf(t.scalarAt(uint32(start)).graphNode())
 		}
 	}
 }

@@ -1,8 +1,6 @@
 package backend
 
-import (
-	"unsafe"
-)
+import "unsafe"
 
 // These operations go by position. Indices are checked here, and are not negative.
 
@@ -100,14 +98,6 @@ func addSlices[T Float](l lines, from, to int, indices []int) {
 			}
 		}
 	}
-}
-
-// byType picks the instance of a generic function.
-func byType[F any](d DType, single, double F) F {
-	if d == Float32 {
-		return single
-	}
-	return double
 }
 
 // lines is a row-major view and a result, each read as [outer, length, inner].

@@ -13,7 +13,6 @@ type productJob struct {
 	product
 	// With two halves, each covers half the depth, and the second is summed apart.
 	second       product
-	halves       int
 	owner        *Engine
 	down, across int
 	columnsFirst bool
@@ -82,12 +81,12 @@ func (e *Engine) shareProduct(p, second *product, run func(*Engine, *productJob,
 	if p.c.rows == 0 || p.c.cols == 0 {
 		return
 	}
-	j, work := &e.product, p.work()
-	j.product, j.halves, j.owner, j.run, j.grain = *p, 1, e, run, 4*sets[p.c.dtype].Lanes
+	j, work, halves := &e.product, p.work(), 1
+	j.product, j.owner, j.run, j.grain = *p, e, run, 4*sets[p.c.dtype].Lanes
 	if second != nil {
-		j.second, j.halves = *second, 2
+		j.second, halves = *second, 2
 	}
-	threads := e.threadsFor(work * float64(j.halves) / 2)
+	threads := e.threadsFor(work * float64(halves) / 2)
 	if j.down, j.across = 1, 1; threads == 1 {
 		if run(e, j, &j.product, 0, 0); second != nil {
 			run(e, j, &j.second, 0, 0)
@@ -95,7 +94,7 @@ func (e *Engine) shareProduct(p, second *product, run func(*Engine, *productJob,
 		return
 	}
 	// Of the grids with a cell for each thread, take the one whose cells read the least.
-	cells, grains, least := ceilDiv(threads, j.halves), ceilDiv(p.c.cols, j.grain), 0.0
+	cells, grains, least := ceilDiv(threads, halves), ceilDiv(p.c.cols, j.grain), 0.0
 	for across := 1; across <= min(cells, grains); across++ {
 		down := min(cells/across, p.c.rows)
 		height, width := float64(ceilDiv(p.c.rows, down)), float64(min(ceilDiv(grains, across)*j.grain, p.c.cols))
@@ -112,5 +111,5 @@ func (e *Engine) shareProduct(p, second *product, run func(*Engine, *productJob,
 	for work/float64(j.down*j.across) > largestCell && p.c.cols/j.across >= 2*narrowestCell {
 		j.across *= 2
 	}
-	e.start(j, j.halves*j.down*j.across, threads)
+	e.start(j, halves*j.down*j.across, threads)
 }

@@ -59,7 +59,7 @@ func updateCell(h *Engine, j *productJob, cell *product, row, col int) {
 	const bandBytes = 96 << 10
 	owner := j.owner
 	h.args.Scalars = owner.args.Scalars
-	height := max(bandBytes/(cell.c.cols*cell.c.step)/12, 1) * 12
+	height := max(bandBytes/(cell.c.cols*cell.c.step)/tallestTile, 1) * tallestTile
 	gradient, held := h.scratch(cell.c.dtype, height, cell.c.cols)
 	for top := 0; top < cell.c.rows; top += height {
 		band := *cell

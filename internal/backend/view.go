@@ -27,6 +27,14 @@ type Float interface{ float32 | float64 }
 
 func dtypeOf[T Float]() DType { return DType(unsafe.Sizeof(T(0)) / 8) }
 
+// byType picks the instance of a generic function.
+func byType[F any](d DType, single, double F) F {
+	if d == Float32 {
+		return single
+	}
+	return double
+}
+
 // View is a strided window on storage. Its methods never reach outside the window.
 type View struct {
 	Shape

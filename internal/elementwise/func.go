@@ -1,6 +1,6 @@
 // Package elementwise declares every elementwise function once: its name, its
 // value and its derivative. Scalars, tensors and the kernel generator all read
-// this table, so no rule is written twice.
+// this table. Only the arithmetic ops on scalars restate their rules, for speed.
 package elementwise
 
 // Func identifies an elementwise function.
